@@ -1,0 +1,110 @@
+"""What a backend is given, and what it gives back. Provisional for plug-ins."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from ppl.errors import QueryError
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats
+from ppl.ir.queries import Query
+
+Jit: TypeAlias = Literal["auto", "always", "never"]
+
+DEFAULT_MAX_MEMORY = 4 * 2**30
+
+
+class Options(NamedTuple):
+    """How to compute. Nothing here changes what the right answer is."""
+
+    samples: int | None = None
+    seed: int = 0
+    max_memory: int = DEFAULT_MAX_MEMORY  # bytes of working arrays
+    time_limit: float | None = None  # seconds
+    jit: Jit = "auto"
+    progress: Callable[[str, float], None] | None = None  # a stage, and the fraction of it done
+
+
+class Unsupported(QueryError):
+    """This backend cannot answer this query on this model; another may."""
+
+
+class Cost(NamedTuple):
+    work: float  # roughly, arithmetic operations
+    memory: float  # bytes of working arrays
+
+
+@dataclass(frozen=True)
+class MarginalTables:
+    """For `Marginals`: each discrete variable's probabilities, in the order of its levels."""
+
+    probabilities: Mapping[str, Floats]
+    stderr: Mapping[str, Floats] | None = None
+    summary: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # of real unknowns
+
+
+@dataclass(frozen=True)
+class JointTable:
+    """For `Joint`: one axis for each name."""
+
+    names: tuple[str, ...]
+    probabilities: Floats
+    stderr: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Probability:
+    """For `Event`."""
+
+    log_probability: float
+    stderr: float | None = None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """For `MostProbable`: levels by variable, and their posterior probability if it is known."""
+
+    levels: Mapping[str, str]
+    log_probability: float | None
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """For `Expectation` and `LogZ`."""
+
+    value: float
+    stderr: float | None = None
+
+
+Estimate: TypeAlias = MarginalTables | JointTable | Probability | Assignment | Scalar
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An estimate and how far to trust it. `reliable` is None if nothing checked it."""
+
+    estimate: Estimate
+    backend: str
+    exact: bool
+    reliable: bool | None
+    warnings: tuple[str, ...] = ()
+    diagnostics: Mapping[str, object] = field(default_factory=dict)  # JSON values
+    draws: Mapping[str, Floats] = field(default_factory=dict)  # each chains by draws
+
+
+class Job(NamedTuple):
+    """A query that a backend has accepted. Nothing large is allocated until `run`."""
+
+    cost: Cost
+    run: Callable[[], Answer]
+
+
+class Backend(Protocol):
+    """An inference method. A module with these two names is one."""
+
+    @property
+    def summary(self) -> str:
+        """One line on the method and the queries that it answers."""
+
+    def prepare(self, model: ModelIR, query: Query, options: Options) -> Job:
+        """Plan from structure alone, or raise `Unsupported` or `TooLarge`."""

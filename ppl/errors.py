@@ -1,0 +1,111 @@
+"""Everything that ppl raises or warns with."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in a user's text. Lines and columns count from 1; column 0 means the whole line."""
+
+    file: str
+    line: int
+    column: int = 0
+    source_line: str = ""
+    width: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+
+class Diagnostic(NamedTuple):
+    """One fault: what is wrong, where, and how to mend it."""
+
+    message: str
+    location: Location | None = None
+    hint: str = ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.location}: {self.message}" if self.location else self.message]
+        if self.location and self.location.source_line:
+            lines += _excerpt(self.location)
+        if self.hint:
+            lines.append(f"  {self.hint}")
+        return "\n".join(lines)
+
+
+class PplError(Exception):
+    """The base of every error. `diagnostics` lists each fault that was found."""
+
+    def __init__(
+        self, fault: str | Sequence[Diagnostic], location: Location | None = None, hint: str = ""
+    ) -> None:
+        found = [Diagnostic(fault, location, hint)] if isinstance(fault, str) else fault
+        self.diagnostics = tuple(found)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+class ModelError(PplError):
+    """A model cannot be read or written, or does not define a distribution."""
+
+
+class QueryError(PplError):
+    """A query or one of its options makes no sense for the model."""
+
+
+class DataError(PplError):
+    """A data file or frame cannot be read, or does not fit the model."""
+
+
+class ImpossibleEvidence(PplError):
+    """The evidence has probability 0."""
+
+
+class TooLarge(PplError):
+    """The work would pass a memory limit or another stated limit."""
+
+
+class InferenceError(PplError):
+    """A method failed, as when no sample fits the evidence."""
+
+
+class PplWarning(UserWarning):
+    """Something was adjusted or left out, and the user should know."""
+
+
+class UnreliableWarning(PplWarning):
+    """An answer failed its own diagnostics."""
+
+
+def nearest_hint(wrong: str, choices: Iterable[str], plural: str = "choices") -> str:
+    """Suggest the choice that `wrong` most resembles, and list them all if they are few."""
+    from difflib import get_close_matches
+
+    names = list(choices)
+    by_folded = {name.casefold(): name for name in names}
+    close = get_close_matches(wrong.casefold(), by_folded, n=1)
+    parts = [f"Did you mean {by_folded[close[0]]}?"] if close else []
+    if names and (len(names) <= 20 or not close):
+        more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+        parts.append(f"The {plural} are {', '.join(names[:20])}{more}.")
+    return " ".join(parts)
+
+
+def _excerpt(location: Location) -> list[str]:
+    """The source line, cut to a window around the fault, with a caret under it."""
+    from unicodedata import combining, east_asian_width
+
+    column = max(location.column - 1, 0)
+    start = column - 60 if column > 100 else 0
+    window = location.source_line[start : start + 160]
+    shown = "".join(letter if letter.isprintable() else " " for letter in window)
+    if not location.column:
+        return [f"    {shown}"]
+    indent = sum(
+        0 if combining(letter) else 2 if east_asian_width(letter) in "WF" else 1
+        for letter in shown[: column - start]
+    )
+    carets = max(1, min(location.width, len(shown) - (column - start)))
+    return [f"    {shown}", "    " + " " * indent + "^" * carets]

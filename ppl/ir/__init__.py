@@ -1,0 +1,1 @@
+"""The model IR: small, immutable, and free of loops, families and other sugar."""

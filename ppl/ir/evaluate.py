@@ -1,0 +1,102 @@
+"""The value of an expression in many states at once, on NumPy or JAX arrays."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ppl.ir.expressions import (
+    Apply,
+    Expr,
+    InLevels,
+    Let,
+    Level,
+    LevelOf,
+    Member,
+    Number,
+    Outcome,
+    Rank,
+    SameLevel,
+    Value,
+)
+from ppl.ir.model import ModelIR
+from ppl.ir.operators import Array, Namespace, apply_operator, nearly_equal
+from ppl.ir.variables import Variable
+
+
+class Evaluator:
+    """Evaluates expressions where `state` gives the variables and parameters.
+
+    A discrete variable is an integer array of level positions and any other a float array; they
+    broadcast together. A parameter is an array with its own axes. Undefined results are NaN, so
+    NumPy callers run under `np.errstate(all="ignore")`.
+    """
+
+    def __init__(self, model: ModelIR, state: Mapping[str, Array], xp: Namespace = np) -> None:
+        self.model = model
+        self.state = state
+        self.xp = xp
+        self._lets: dict[str, Array] = {}
+
+    def __call__(self, expression: Expr) -> Array:
+        xp = self.xp
+        match expression:
+            case Number(value):
+                return xp.asarray(value, dtype=float)
+            case Apply(operator, operands):
+                return apply_operator(operator, [self(operand) for operand in operands], xp)
+            case Value(name):
+                variable = self.model.variable[name]
+                if not variable.is_discrete:
+                    return xp.asarray(self.state[name], dtype=float)
+                return xp.asarray(variable.numbers)[self.state[name]]
+            case Rank(name):
+                return xp.asarray(self.state[name], dtype=float)
+            case InLevels(name, levels):
+                chosen = set(levels)
+                holds = [float(level in chosen) for level in self.model.variable[name].levels]
+                return xp.asarray(holds)[self.state[name]]
+            case SameLevel(left, right):
+                translated = self.position(LevelOf(left), self.model.variable[right])
+                return (translated == self.state[right]) * 1.0
+            case Let(name, inner):
+                if name not in self._lets:
+                    self._lets[name] = self(inner)
+                return self._lets[name]
+            case Member():
+                return self._member(expression)
+
+    def position(self, outcome: Outcome, among: Variable) -> Array:
+        """The position of the level that an outcome picks, or -1 where it picks none."""
+        if isinstance(outcome, Level):
+            return self.xp.asarray(among.positions.get(outcome.text, -1))
+        if isinstance(outcome, LevelOf):
+            source = self.model.variable[outcome.variable]
+            positions = [among.positions.get(level, -1) for level in source.levels]
+            return self.xp.asarray(positions)[self.state[source.name]]
+        return position_of_number(self(outcome), among, self.xp)
+
+    def _member(self, member: Member) -> Array:
+        values = self.xp.asarray(self.state[member.parameter])
+        labels = self.model.parameter[member.parameter].labels
+        pairs = zip(member.indexes, labels, strict=False)  # a Dirichlet's last axis may stay whole
+        at = tuple(self.position(index, Variable("", levels)) for index, levels in pairs)
+        picked = values[at]
+        for position in at:
+            outside = (position < 0)[..., None] if len(at) < len(labels) else position < 0
+            picked = self.xp.where(outside, self.xp.nan, picked)
+        return picked
+
+
+def position_of_number(number: Array, among: Variable, xp: Namespace = np) -> Array:
+    """The position of the bin that holds a number, or of the level that equals it; else -1."""
+    if among.edges:
+        edges = xp.asarray(among.edges)
+        inside = (edges[0] <= number) & (number <= edges[-1]) & (number < xp.inf)
+        return xp.where(inside, xp.searchsorted(edges[1:-1], number, side="right"), -1)
+    if among.numbers is None:
+        return xp.full(xp.shape(number), -1)
+    order = np.argsort(among.numbers, kind="stable")
+    ascending = np.asarray(among.numbers)[order]
+    nearest = xp.searchsorted(xp.asarray(ascending[:-1] / 2 + ascending[1:] / 2), number)
+    matches = nearly_equal(xp.asarray(ascending)[nearest], number, xp)
+    return xp.where(matches, xp.asarray(order)[nearest], -1)

@@ -1,0 +1,71 @@
+"""The immutable model that readers produce and backends consume."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from ppl.ir.expressions import Let
+from ppl.ir.parts import Distribution, Factor, Parameter, Part
+from ppl.ir.queries import Finding, Query
+from ppl.ir.variables import Variable
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class ModelIR:
+    """A checked model. Derive a changed one with `dataclasses.replace`.
+
+    The distributions have no cycle, and each `var` has one or else stands in a factor.
+    """
+
+    variables: tuple[Variable, ...]
+    distributions: tuple[Distribution, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+    observations: tuple[Finding, ...] = ()
+    queries: tuple[Query, ...] = ()
+    name: str = ""
+    constants: tuple[tuple[str, float], ...] = ()  # already folded in; kept for later queries
+    lets: tuple[Let, ...] = ()  # likewise
+
+    @cached_property
+    def variable(self) -> Mapping[str, Variable]:
+        return {variable.name: variable for variable in self.variables}
+
+    @cached_property
+    def position(self) -> Mapping[str, int]:
+        return {variable.name: at for at, variable in enumerate(self.variables)}
+
+    @cached_property
+    def distribution(self) -> Mapping[str, Distribution]:
+        return {distribution.child: distribution for distribution in self.distributions}
+
+    @cached_property
+    def parameter(self) -> Mapping[str, Parameter]:
+        return {parameter.name: parameter for parameter in self.parameters}
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (*self.distributions, *self.factors)
+
+    def parents(self, name: str) -> tuple[str, ...]:
+        return self.distribution[name].parents if name in self.distribution else ()
+
+    def shape(self, names: Sequence[str]) -> tuple[int, ...]:
+        return tuple(len(self.variable[name].levels) for name in names)
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Structure worked out from this model, such as plans, built once and freed with it."""
+        if key not in self._derived:
+            self._derived[key] = build()
+        return cast(T, self._derived[key])
+
+    @cached_property
+    def _derived(self) -> dict[Hashable, object]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Compiled kernels do not pickle, and everything cached can be rebuilt.
+        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,0 +1,58 @@
+"""What each operator computes, on NumPy or JAX arrays.
+
+NaN means undefined, as for 0/0. It spreads, except where `and`, `or` or `if` does not need it.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+from ppl.ir.expressions import Operator
+
+# A NumPy or JAX array, and the module (`numpy` or `jax.numpy`) that works on it.
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+_FOLDED = {"+": "add", "*": "multiply", "min": "minimum", "max": "maximum"}
+_FUNCTIONS = {"-": "subtract", "/": "divide", "^": "power", "neg": "negative"}
+
+# Numbers this close are equal, so that 0.1 + 0.2 = 0.3 holds.
+_RELATIVE_TOLERANCE = 1e-13
+
+
+def apply_operator(operator: Operator, operands: Sequence[Array], xp: Namespace) -> Array:
+    """Apply an operator to float arrays that broadcast together."""
+    match operator:
+        case "+" | "*" | "min" | "max":
+            return reduce(getattr(xp, _FOLDED[operator]), operands)
+        case "and" | "or":
+            settled = float(operator == "or")
+            decides = reduce(xp.logical_or, [operand == settled for operand in operands])
+            return xp.where(decides, settled, _defined(1.0 - settled, operands, xp))
+        case "not":
+            return 1.0 - operands[0]
+        case "if":
+            return _defined(xp.where(operands[0] != 0, *operands[1:]), operands[:1], xp)
+        case "=" | "!=" | "<" | "<=" | ">" | ">=":
+            return _defined(_compare(operator, operands[0], operands[1], xp), operands, xp)
+        case "logistic":
+            return xp.exp(-xp.logaddexp(0.0, -operands[0]))
+    return getattr(xp, _FUNCTIONS.get(operator, operator))(*operands)
+
+
+def nearly_equal(left: Array, right: Array, xp: Namespace) -> Array:
+    bound = _RELATIVE_TOLERANCE * xp.minimum(xp.abs(left), xp.abs(right))
+    return (left == right) | (xp.abs(left - right) <= bound)
+
+
+def _compare(operator: str, left: Array, right: Array, xp: Namespace) -> Array:
+    equal = nearly_equal(left, right, xp)
+    if operator in ("=", "!="):
+        return equal if operator == "=" else ~equal
+    beyond = left < right if operator[0] == "<" else left > right
+    return beyond | equal if operator[-1] == "=" else beyond & ~equal
+
+
+def _defined(result: Array, operands: Sequence[Array], xp: Namespace) -> Array:
+    undefined = reduce(xp.logical_or, map(xp.isnan, operands))
+    return xp.where(undefined, xp.nan, result * 1.0)

@@ -1,0 +1,90 @@
+"""Checked queries: a target, findings and interventions."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ppl.ir.expressions import Expr
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """`P(X)` for one variable, parameter or member of one; `P(*)` when `names` is None.
+
+    Several names ask for each one's own marginal.
+    """
+
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Joint:
+    """`P(X, Y)`, over distinct variables."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Event:
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class MostProbable:
+    """`MAP(X, Y)`; `MAP(*)` when `names` is None."""
+
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Expectation:
+    expression: Expr
+
+
+@dataclass(frozen=True)
+class LogZ:
+    pass
+
+
+Target: TypeAlias = Marginals | Joint | Event | MostProbable | Expectation | LogZ
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Soft evidence: one non-negative weight for each level."""
+
+    variable: str
+    weights: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A real or count variable was seen at this value."""
+
+    variable: str
+    value: float
+
+
+class Finding(NamedTuple):
+    """One piece of evidence, and the text by which messages name it.
+
+    A discrete variable seen at one level is always `InLevels` with that one level.
+    """
+
+    claim: Expr | Likelihood | Measured
+    text: str
+
+
+class Intervention(NamedTuple):
+    """`do(variable = value)`: a level, or a number for a real or count variable."""
+
+    variable: str
+    value: str | float
+
+
+class Query(NamedTuple):
+    """A question. The model's own `observe`s apply as well, and are not repeated here."""
+
+    target: Target
+    findings: tuple[Finding, ...] = ()
+    interventions: tuple[Intervention, ...] = ()
+    text: str = ""
