@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ppl.ir.expressions import Expr
+from ppl.ir.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,4 @@ class Query(NamedTuple):
     findings: tuple[Finding, ...] = ()
     interventions: tuple[Intervention, ...] = ()
     text: str = ""
+    data: Rows | None = None  # evidence on the `param`s and `?`s; the query is about a new row
