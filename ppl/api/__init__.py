@@ -1,0 +1,1 @@
+"""The methods of `ppl.Model`, as thin mixins, and the results that they return."""

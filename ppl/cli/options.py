@@ -1,0 +1,55 @@
+"""Arguments and options that several commands share. Each is named as its Python keyword."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ppl.api.options import JIT_MODES, options_from
+from ppl.errors import PplError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A missing file is left to its reader, since that is a fault of the input and not of usage.
+FILE = click.Path(path_type=Path, readable=False)
+
+
+def _checked(context: click.Context, option: click.Parameter, value: object) -> object:
+    try:
+        options_from(**{str(option.name): value})
+    except PplError as error:
+        raise click.BadParameter(str(error)) from None
+    return value
+
+
+def _option(flag: str, **settings: Any) -> Callable[[F], F]:
+    return click.option(flag, callback=_checked, **settings)
+
+
+model_argument = click.argument("model", type=FILE)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+backend_option = click.option(
+    "--backend", metavar="NAME", default="auto", help="The method; see `ppl backends`."
+)
+samples_option = _option("--samples", type=int, metavar="N", help="How many samples to draw.")
+seed_option = _option("--seed", type=int, metavar="N", help="The seed of the random numbers.")
+max_memory_option = _option(
+    "--max-memory", metavar="SIZE", help="The limit on working arrays, such as 32MB [default: 4GB]."
+)
+time_limit_option = _option(
+    "--time-limit", type=float, metavar="SECONDS", help="Stop sampling or searching after this."
+)
+jit_option = _option(
+    "--jit", type=click.Choice(JIT_MODES), help="When to compile with JAX [default: auto]."
+)
+
+
+def output_option(help: str, required: bool = False) -> Callable[[F], F]:
+    """`-o FILE`, as the keyword `output`."""
+    return click.option("-o", "--output", type=FILE, metavar="FILE", required=required, help=help)
+
+
+def compute_options(command: F) -> F:
+    """`--seed`, `--max-memory`, `--time-limit` and `--jit`, as keywords for `options_from`."""
+    return seed_option(max_memory_option(time_limit_option(jit_option(command))))

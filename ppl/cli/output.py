@@ -1,0 +1,70 @@
+"""Results go to standard output; messages and progress go to standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import click
+
+from ppl.display.text import inert
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
+
+
+def show(text: str) -> None:
+    """Print lines of a result, with any control characters spelt out."""
+    click.echo("\n".join(map(inert, text.split("\n"))))
+
+
+def say(text: str) -> None:
+    """Print a message on standard error, with any control characters spelt out."""
+    click.echo("\n".join(map(inert, text.split("\n"))), file=sys.stderr)
+
+
+def show_json(value: object) -> None:
+    """Print strict JSON, with null for any number that is not finite."""
+    import json
+
+    from ppl.display.text import strict_json
+
+    click.echo(json.dumps(strict_json(value), indent=2, allow_nan=False))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
+    """A function for the `progress` option, or None if standard error is no terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started = monotonic()
+    bar: Progress | None = None
+
+    def update(stage: str, fraction: float) -> None:
+        nonlocal bar
+        if bar is None:
+            if monotonic() - started < QUIET_SECONDS:
+                return
+            bar = _new_bar()
+            bar.start()
+        bar.update(bar.task_ids[0], description=inert(stage), completed=fraction)
+
+    try:
+        yield update
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+def _new_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=1.0)
+    return bar

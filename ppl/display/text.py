@@ -1,0 +1,104 @@
+"""Numbers, names and columns as plain text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+from unicodedata import category, east_asian_width
+
+# Controls, line breaks and lone surrogates; and the marks that reorder the text around them.
+_ACTIVE_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
+_REORDERING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
+
+def inert(text: str) -> str:
+    """The text with every character that a terminal would act on spelt out, as in `\\x1b`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(letter)[1:-1]
+        if category(letter) in _ACTIVE_CATEGORIES or letter in _REORDERING
+        else letter
+        for letter in text
+    )
+
+
+def width(text: str) -> int:
+    """How many columns of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    spacing = (letter for letter in text if category(letter) not in ("Mn", "Me", "Cf"))
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in spacing)
+
+
+def columns(rows: Sequence[Sequence[str]], align: str = "") -> list[str]:
+    """Rows of cells as aligned, inert lines. `align` has `<` or `>` for each leading column."""
+    cells = [[inert(cell) for cell in row] for row in rows]
+    widths: dict[int, int] = {}
+    for row in cells:
+        # A row's last cell may run on, unless it is aligned on the right.
+        for at, cell in enumerate(row):
+            if at + 1 < len(row) or align[at : at + 1] == ">":
+                widths[at] = max(widths.get(at, 0), width(cell))
+
+    def padded(at: int, cell: str) -> str:
+        gap = " " * (widths.get(at, 0) - width(cell))
+        return gap + cell if align[at : at + 1] == ">" else cell + gap
+
+    return ["  ".join(padded(at, cell) for at, cell in enumerate(row)).rstrip() for row in cells]
+
+
+def probability_text(p: float) -> str:
+    """Four decimals, or more where those would hide how far it lies from 0 or 1."""
+    if p == 0 or p == 1:
+        return f"{p:.0f}"
+    if p < 0.001:
+        return f"{p:.3e}"
+    if 0.9999 < p < 1:
+        rest = 1 - p
+        decimals = 1 - math.floor(math.log10(rest))
+        return f"{p:.{decimals}f}" if decimals <= 9 else f"1 - {rest:.1e}"
+    return f"{p:.4f}"
+
+
+def log_probability_text(log_p: float) -> str:
+    """A probability from its log, which may lie beyond the range of floats at either end."""
+    if -1e-9 < log_p < -1e-14:  # any closer to 0 is rounding
+        return f"1 - {-math.expm1(log_p):.1e}"
+    if not -math.inf < log_p < -700:
+        return probability_text(1.0 if log_p >= -1e-14 else math.exp(log_p))
+    exponent, fraction = divmod(log_p / math.log(10), 1)
+    digits, carry = f"{10**fraction:.3e}".split("e")
+    return f"{digits}e{int(exponent) + int(carry)}"
+
+
+def number_text(value: float) -> str:
+    return f"{value:.6g}"
+
+
+def count_text(count: float) -> str:
+    """A count in full, or as a power of ten if it is huge."""
+    if count < 10**12 or count == math.inf:
+        return f"{count:,.0f}"
+    exponent, fraction = divmod(math.log10(count), 1)
+    digits, carry = f"{10**fraction:.1e}".split("e")
+    return f"{digits}e{int(exponent) + int(carry)}"
+
+
+def size_text(count: float) -> str:
+    """A number of bytes, in the units that `--max-memory` takes."""
+    for unit in ("bytes", "KB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.3g} TB"
+
+
+def strict_json(value: object) -> Any:
+    """A copy made of JSON's own types, with None for any number that is not finite."""
+    if isinstance(value, Mapping):
+        return {str(key): strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    if hasattr(value, "tolist"):
+        return strict_json(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
