@@ -1,0 +1,58 @@
+"""Model files in every supported format, chosen by extension. Each format is imported on use."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+from ppl.errors import ModelError, nearest_hint
+from ppl.formats.files import FilePath, read_bytes, write_atomically, write_text
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import Finding
+
+__all__ = ["read_evidence", "read_model", "write_atomically", "write_model"]
+
+# Each format is a module of the same name in `readers`, with `read`, and in `writers`, with `write`.
+_FORMATS = {
+    ".ppl": "native",
+    ".bif": "bif",
+    ".xml": "xmlbif",
+    ".xmlbif": "xmlbif",
+    ".bifxml": "xmlbif",
+    ".xbif": "xmlbif",
+    ".net": "net",
+    ".xdsl": "xdsl",
+    ".uai": "uai",
+}
+
+
+def read_model(path: FilePath) -> ModelIR:
+    """The model in a file, plain or gzipped."""
+    file = os.fspath(path)
+    reader = import_module(f"{__name__}.readers.{_format_of(file)}")
+    model: ModelIR = reader.read(read_bytes(file), file)
+    return model
+
+
+def write_model(model: ModelIR, path: FilePath) -> None:
+    """Save a model, whole or not at all.
+
+    What the format cannot hold is an error if the distribution would change, else a warning.
+    """
+    file = os.fspath(path)
+    writer = import_module(f"{__name__}.writers.{_format_of(file)}")
+    write_text(file, writer.write(model))
+
+
+def read_evidence(path: FilePath, model: ModelIR) -> tuple[Finding, ...]:
+    """The findings in a UAI evidence file, which numbers the variables and levels from 0."""
+    from ppl.formats.readers.evidence import read
+
+    return read(os.fspath(path), model)
+
+
+def _format_of(file: str) -> str:
+    extension = Path(file.lower().removesuffix(".gz")).suffix
+    if extension not in _FORMATS:
+        hint = nearest_hint(extension, _FORMATS, "extensions")
+        raise ModelError(f"{file}: the extension names no model format", hint=hint)
+    return _FORMATS[extension]

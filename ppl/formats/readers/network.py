@@ -1,0 +1,183 @@
+"""Builds a checked Bayesian network from the variables and tables that a reader finds."""
+
+import math
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.errors import Diagnostic, Location, ModelError, PplWarning, nearest_hint
+from ppl.formats.sizes import check_levels, check_tables
+from ppl.ir.graph import find_cycle
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import ROW_SUM_TOLERANCE, Distribution, Floats, Table
+from ppl.ir.variables import Variable
+
+_WARNED_TOLERANCE = 0.02 + 1e-12
+_ROUNDING = 1e-14  # rows this close to 1 keep the digits that their author wrote
+
+
+class Family(NamedTuple):
+    """A child and its parents, and where the file defines the child's distribution."""
+
+    child: Variable
+    parents: tuple[Variable, ...]
+    at: Location
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(variable.levels) for variable in (*self.parents, self.child))
+
+    @property
+    def parent_names(self) -> tuple[str, ...]:
+        return tuple(parent.name for parent in self.parents)
+
+    def row_name(self, row: int) -> str:
+        """Names a row, counted with the last parent fastest."""
+        if not self.parents:
+            return f"the row of {self.child.name}"
+        pairs = zip(self.parents, np.unravel_index(row, self.shape[:-1]), strict=True)
+        given = ", ".join(f"{parent.name} = {parent.levels[at]}" for parent, at in pairs)
+        return f"the row of {self.child.name} for {given}"
+
+
+class Network:
+    """Takes every variable, then every distribution, and gives the model."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self._variables: dict[str, Variable] = {}
+        self._declared_at: dict[str, Location] = {}
+        self._distributions: dict[str, Distribution] = {}
+        self._rescaled: list[tuple[int, Diagnostic]] = []
+
+    def declare(self, name: str, levels: Sequence[str], at: Location) -> None:
+        name, levels = checked_name(name, at), [checked_name(level, at) for level in levels]
+        if name in self._variables:
+            first = self._declared_at[name].line
+            raise ModelError(f"{name} is declared twice, first on line {first}", at)
+        if not levels:
+            raise ModelError(f"{name} has no levels", at)
+        check_levels(name, len(levels), at)
+        if len(set(levels)) < len(levels):
+            raise ModelError(f"{name} has the level {_repeated(levels)} twice", at)
+        self._variables[name] = Variable(name, tuple(levels))
+        self._declared_at[name] = at
+
+    def declares(self, name: str) -> bool:
+        return unicodedata.normalize("NFC", name) in self._variables
+
+    def family(self, child: str, parents: Sequence[str], at: Location) -> Family:
+        names = [checked_name(name, at) for name in (child, *parents)]
+        for name in names:
+            if name not in self._variables:
+                hint = nearest_hint(name, self._variables, "variables")
+                raise ModelError(f"{name} is not a declared variable", at, hint)
+        if len(set(names)) < len(names):
+            raise ModelError(f"the table of {child} names {_repeated(names)} twice", at)
+        first, *rest = (self._variables[name] for name in names)
+        return Family(first, tuple(rest), at)
+
+    def add(self, distribution: Distribution) -> None:
+        if distribution.child in self._distributions:
+            raise ModelError(f"{distribution.child} has a second table", distribution.origin)
+        self._distributions[distribution.child] = distribution
+
+    def add_table(
+        self, family: Family, numbers: Floats, line_of: Callable[[int], int] | None = None
+    ) -> None:
+        """Add a table that has the first parent slowest and the child fastest."""
+        shape = family.shape
+        check_count(f"the table of {family.child.name}", numbers.size, math.prod(shape), family.at)
+        rows = self.normalised(numbers.reshape(-1, shape[-1]), family.row_name, family.at, line_of)
+        self.add(Table(family.child.name, family.parent_names, rows.reshape(shape), family.at))
+
+    def normalised(
+        self,
+        rows: Floats,
+        name_of: Callable[[int], str],
+        at: Location,
+        line_of: Callable[[int], int] | None = None,
+    ) -> Floats:
+        """The rows, each rescaled to sum to 1 if it comes close enough."""
+
+        def fault(marked: np.typing.NDArray[np.bool_], problem: str = "") -> Diagnostic:
+            row = int(marked.argmax())
+            place = Location(at.file, line_of(row)) if line_of else at
+            return Diagnostic(f"{name_of(row)} {problem or f'sums to {sums[row]:.6g}'}", place)
+
+        if rows.min() < 0:
+            raise ModelError([fault((rows < 0).any(axis=1), "has a negative probability")])
+        with np.errstate(over="ignore"):
+            sums = rows.sum(axis=1)
+        gaps = np.abs(sums - 1)
+        widest = gaps.max()
+        if widest <= _ROUNDING:
+            return rows
+        if widest > _WARNED_TOLERANCE:
+            hint = "Each row must sum to 1; only a sum within 0.02 of it is rescaled."
+            raise ModelError([fault(gaps > _WARNED_TOLERANCE)._replace(hint=hint)])
+        if widest > ROW_SUM_TOLERANCE:
+            loose = gaps > ROW_SUM_TOLERANCE
+            self._rescaled.append((int(loose.sum()), fault(loose)))
+        return rows / np.where(gaps > _ROUNDING, sums, 1.0)[:, None]
+
+    def model(self, name: str) -> ModelIR:
+        if not self._variables:
+            raise ModelError("the file declares no variables", Location(self.file, 1))
+        bare = [each for each in self._variables if each not in self._distributions]
+        if bare:
+            raise ModelError(
+                [Diagnostic(f"{each} has no table", self._declared_at[each]) for each in bare[:10]]
+            )
+        cycle = find_cycle({child: d.parents for child, d in self._distributions.items()})
+        if cycle:
+            at = self._distributions[cycle[0]].origin
+            raise ModelError(f"the parents form a cycle: {' -> '.join(cycle)}", at)
+        if self._rescaled:
+            others = sum(count for count, _ in self._rescaled) - 1
+            more = f", as were {others} more that miss 1 by over 0.001" if others else ""
+            warn(f"{self._rescaled[0][1]} and was rescaled{more}")
+        return ModelIR(
+            tuple(self._variables.values()),
+            tuple(self._distributions[each] for each in self._variables),
+            name=unicodedata.normalize("NFC", name) if name.isprintable() else "",
+        )
+
+
+def check_families(families: Iterable[Family]) -> None:
+    check_tables((f"the table of {each.child.name}", each.shape, each.at) for each in families)
+
+
+def check_count(what: str, found: int, needed: int, at: Location) -> None:
+    if found != needed:
+        raise ModelError(f"{what} needs {needed:,} entries, but has {found:,}", at)
+
+
+def checked_name(text: str, at: Location) -> str:
+    """A name or level in the form that the language compares."""
+    if not text:
+        raise ModelError("a name or level is empty", at)
+    if not text.isprintable():
+        if any("\udc80" <= letter <= "\udcff" for letter in text):
+            shown = text.encode(errors="replace").decode()
+            raise ModelError(f"the name {shown} is not UTF-8 text", at, "Save the file as UTF-8.")
+        if any(unicodedata.category(letter) == "Cc" for letter in text):
+            raise ModelError(f"the name {text[:60]!r} holds a line end or control character", at)
+    return unicodedata.normalize("NFC", text)
+
+
+def unsupported_node(name: str, kind: str, at: Location) -> ModelError:
+    hint = "Only discrete chance nodes can be read, and leaving a node out would change the model."
+    return ModelError(f"{name} is a node of the kind '{kind}', which ppl cannot read", at, hint)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PplWarning, stacklevel=2)
+
+
+def _repeated(names: Sequence[str]) -> str:
+    return Counter(names).most_common(1)[0][0]

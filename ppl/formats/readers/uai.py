@@ -1,0 +1,149 @@
+"""The UAI competition's format: MARKOV and BAYES files, in which everything is a number."""
+
+import math
+import re
+from functools import cache
+from itertools import islice
+
+import numpy as np
+
+from ppl import limits
+from ppl.errors import Location, ModelError, PplError, TooLarge
+from ppl.formats.files import decode
+from ppl.formats.readers.numbers import parse_numbers
+from ppl.formats.sizes import check_levels, check_tables
+from ppl.ir.graph import find_cycle
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats, Table, TableFactor
+from ppl.ir.variables import Variable
+
+_ROUNDING = 1e-6 + 1e-12  # what writing six digits does to a row's sum
+_HEADER = re.compile(r"\s*(MARKOV|BAYES)\b", re.IGNORECASE)
+_TINY = re.compile(r"[eE]-0*[1-9][0-9]{2}")
+
+
+class Numbers:
+    """A cursor over a file's numbers. Line ends mean nothing, except to messages."""
+
+    def __init__(self, text: str, file: str, error: type[PplError] = ModelError) -> None:
+        self._text, self._file, self._error = text, file, error
+        try:
+            self.values = parse_numbers(text, Location(file, 1))
+        except ModelError as fault:
+            raise error(fault.diagnostics) from None
+        self.taken = 0
+
+    def take(self, count: int, what: str) -> Floats:
+        start, self.taken = self.taken, self.taken + count
+        if self.taken > self.values.size:
+            raise self.fault(f"the file ends before {what}")
+        return self.values[start : self.taken]
+
+    def whole(self, what: str, least: int = 0, most: float = math.inf) -> int:
+        number = float(self.take(1, what)[0])
+        if not (number.is_integer() and least <= number <= most):
+            span = f"from {least} " + ("up" if most == math.inf else f"to {most}")
+            raise self.fault(f"{what} must be a whole number {span}, but is {number:g}")
+        return int(number)
+
+    def fault(self, message: str, index: int | None = None) -> PplError:
+        return self._error(message, self.at(self.taken - 1 if index is None else index))
+
+    def at(self, index: int) -> Location:
+        word = next(islice(re.finditer(r"\S+", self._text), index, None), None)
+        end = word.start() if word else len(self._text.rstrip())
+        return Location(self._file, self._text.count("\n", 0, end) + 1)
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r"#[^\n]*", "", text)
+
+
+def read(data: bytes, file: str) -> ModelIR:
+    text = without_comments(decode(data, file))
+    header = _HEADER.match(text)
+    if not header:
+        raise ModelError("a UAI file must start with MARKOV or BAYES", Location(file, 1))
+    text = "\n" * header[0].count("\n") + text[header.end() :]
+    numbers = Numbers(text, file)
+    if _TINY.search(text):
+        _refuse_underflow(text, numbers)
+    variables = _variables(numbers)
+    factors = _factors(numbers, variables)
+    tables = _as_tables(factors, variables) if header[1].upper() == "BAYES" else None
+    if tables:
+        return ModelIR(variables, tables)
+    used = {name for factor in factors for name in factor.scope}
+    free = [TableFactor((v.name,), np.ones(len(v.levels))) for v in variables if v.name not in used]
+    return ModelIR(variables, factors=(*factors, *free))
+
+
+def _refuse_underflow(text: str, numbers: Numbers) -> None:
+    words = text.split()
+    for index in np.flatnonzero(numbers.values == 0).tolist():
+        if float(words[index].lower().partition("e")[0]):
+            raise numbers.fault(f"the weight {words[index]} is too small for a double", index)
+
+
+def _variables(numbers: Numbers) -> tuple[Variable, ...]:
+    count = numbers.whole("the number of variables", least=1)
+    if count > limits.MAX_EXPANSION:
+        limit = f"the limit is {limits.MAX_EXPANSION:,}"
+        raise TooLarge(f"the file has {count:,} variables; {limit}", numbers.at(0))
+    sizes = [numbers.whole(f"the number of levels of x{at}", least=1) for at in range(count)]
+    widest = sizes.index(max(sizes))
+    check_levels(f"x{widest}", sizes[widest], numbers.at(widest + 1))
+    # A few bytes can claim any number of levels that no table has to back.
+    if sum(sizes) > (most := 8 * limits.MAX_LEVELS):
+        raise TooLarge(f"the variables have more than {most:,} levels in all", numbers.at(1))
+    levels = cache(lambda size: tuple(map(str, range(size))))
+    return tuple(Variable(f"x{at}", levels(size)) for at, size in enumerate(sizes))
+
+
+def _factors(numbers: Numbers, variables: tuple[Variable, ...]) -> list[TableFactor]:
+    count = numbers.whole("the number of tables")
+    scopes = [_scope(numbers, variables, f"table {index}") for index in range(count)]
+    shapes = [[len(variable.levels) for variable in scope] for scope in scopes]
+    at = numbers.at(len(variables) + 1)
+    check_tables((f"table {index}", shape, at) for index, shape in enumerate(shapes))
+    factors = []
+    for index, (scope, shape) in enumerate(zip(scopes, shapes, strict=True)):
+        size, needed = numbers.whole(f"the size of table {index}"), math.prod(shape)
+        if size != needed:
+            raise numbers.fault(f"table {index} needs {needed:,} entries, but declares {size:,}")
+        weights = numbers.take(size, f"the last entry of table {index}").reshape(shape)
+        if not scope:  # a constant, which any variable can carry
+            scope, weights = [variables[0]], np.full(len(variables[0].levels), weights)
+        factors.append(TableFactor(tuple(variable.name for variable in scope), weights))
+    if numbers.taken < numbers.values.size:
+        raise numbers.fault("there are numbers after the last table", numbers.taken)
+    if numbers.values.min() < 0:
+        raise numbers.fault("a weight is negative", int(numbers.values.argmin()))
+    return factors
+
+
+def _scope(numbers: Numbers, variables: tuple[Variable, ...], table: str) -> list[Variable]:
+    count = numbers.whole(f"the number of variables of {table}", most=len(variables))
+    scope = [numbers.whole(f"a variable of {table}", most=len(variables) - 1) for _ in range(count)]
+    if len(set(scope)) < count:
+        raise numbers.fault(f"{table} names a variable twice")
+    return [variables[index] for index in scope]
+
+
+def _as_tables(
+    factors: list[TableFactor], variables: tuple[Variable, ...]
+) -> tuple[Table, ...] | None:
+    """The factors as a Bayesian network, if they are one."""
+    tables: dict[str, Table] = {}
+    for factor in factors:
+        with np.errstate(over="ignore"):
+            sums = factor.weights.sum(axis=-1, keepdims=True)
+        gaps = np.abs(sums - 1)
+        *parents, child = factor.scope
+        if child in tables or gaps.max() > _ROUNDING:
+            return None
+        rows = factor.weights / np.where(gaps > 1e-14, sums, 1.0)
+        tables[child] = Table(child, tuple(parents), rows)
+    if len(tables) < len(variables) or find_cycle({c: t.parents for c, t in tables.items()}):
+        return None
+    return tuple(tables[variable.name] for variable in variables)

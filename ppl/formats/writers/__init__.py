@@ -1,0 +1,1 @@
+"""One module for each format, whose `write(model)` gives lines of text, and what they share."""
