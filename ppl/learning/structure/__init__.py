@@ -1,0 +1,1 @@
+"""Learning a model's variables and graph from a table of data."""
