@@ -91,13 +91,15 @@ def _mode_to_keep(target: Path) -> int | None:
 
 def write_text(file: str, lines: Iterable[str]) -> None:
     """Save lines as UTF-8, gzipped if the name ends in `.gz`."""
-    data = "".join(f"{line}\n" for line in lines).encode()
-    if len(data) > limits.MAX_FILE_BYTES:
-        limit = limits.MAX_FILE_BYTES // 2**20
-        raise TooLarge(f"{file} would pass the limit of {limit} MB, and could not be read back")
+    data = bytearray()
+    for line in lines:
+        data += f"{line}\n".encode()
+        if len(data) > limits.MAX_FILE_BYTES:
+            limit = limits.MAX_FILE_BYTES // 2**20
+            raise TooLarge(f"{file} would pass the limit of {limit} MB, and could not be read back")
     if file.lower().endswith(".gz"):
         import gzip
 
-        data = gzip.compress(data, compresslevel=6, mtime=0)
+        data = bytearray(gzip.compress(data, compresslevel=6, mtime=0))
     with write_atomically(file) as temporary:
         temporary.write_bytes(data)

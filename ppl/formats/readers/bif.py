@@ -8,6 +8,7 @@ from lark import Token, Tree
 
 from ppl.errors import Location, ModelError
 from ppl.formats.files import decode
+from ppl.formats.messages import warn
 from ppl.formats.readers.bif_rows import Rows, split_names
 from ppl.formats.readers.network import (
     Family,
@@ -15,7 +16,6 @@ from ppl.formats.readers.network import (
     check_count,
     check_families,
     unsupported_node,
-    warn,
 )
 from ppl.formats.readers.numbers import parse_numbers
 from ppl.formats.readers.syntax import located, parse, subtrees, tokens

@@ -2,14 +2,14 @@
 
 import math
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import Diagnostic, Location, ModelError, PplWarning, nearest_hint
+from ppl.errors import Diagnostic, Location, ModelError, nearest_hint
+from ppl.formats.messages import warn
 from ppl.formats.sizes import check_levels, check_tables
 from ppl.ir.graph import find_cycle
 from ppl.ir.model import ModelIR
@@ -173,10 +173,6 @@ def checked_name(text: str, at: Location) -> str:
 def unsupported_node(name: str, kind: str, at: Location) -> ModelError:
     hint = "Only discrete chance nodes can be read, and leaving a node out would change the model."
     return ModelError(f"{name} is a node of the kind '{kind}', which ppl cannot read", at, hint)
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, PplWarning, stacklevel=2)
 
 
 def _repeated(names: Sequence[str]) -> str:

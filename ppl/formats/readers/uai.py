@@ -10,6 +10,7 @@ import numpy as np
 from ppl import limits
 from ppl.errors import Location, ModelError, PplError, TooLarge
 from ppl.formats.files import decode
+from ppl.formats.messages import warn
 from ppl.formats.readers.numbers import parse_numbers
 from ppl.formats.sizes import check_levels, check_tables
 from ppl.ir.graph import find_cycle
@@ -19,6 +20,7 @@ from ppl.ir.variables import Variable
 
 _ROUNDING = 1e-6 + 1e-12  # what writing six digits does to a row's sum
 _HEADER = re.compile(r"\s*(MARKOV|BAYES)\b", re.IGNORECASE)
+_AGRUM_SCOPE = re.compile(r"^[0-9]+(?: [0-9]+){3,}   # ", re.MULTILINE)
 _TINY = re.compile(r"[eE]-0*[1-9][0-9]{2}")
 
 
@@ -60,7 +62,8 @@ def without_comments(text: str) -> str:
 
 
 def read(data: bytes, file: str) -> ModelIR:
-    text = without_comments(decode(data, file))
+    commented = decode(data, file)
+    text = without_comments(commented)
     header = _HEADER.match(text)
     if not header:
         raise ModelError("a UAI file must start with MARKOV or BAYES", Location(file, 1))
@@ -71,6 +74,11 @@ def read(data: bytes, file: str) -> ModelIR:
     variables = _variables(numbers)
     factors = _factors(numbers, variables)
     tables = _as_tables(factors, variables) if header[1].upper() == "BAYES" else None
+    if header[1] == "BAYES" and _AGRUM_SCOPE.search(commented):
+        warn(
+            f"{file} looks like pyAgrum's work, whose tables have the first parent fastest; it was "
+            "read in UAI's order, so check the tables that have several parents, or use BIF"
+        )
     if tables:
         return ModelIR(variables, tables)
     used = {name for factor in factors for name in factor.scope}

@@ -1,0 +1,69 @@
+"""XMLBIF 0.3, and the 1998 draft whose tables run the other way."""
+
+import math
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.formats.readers.elements import Element, parse_xml
+from ppl.formats.readers.network import (
+    Family,
+    Network,
+    check_count,
+    check_families,
+    unsupported_node,
+)
+from ppl.ir.model import ModelIR
+
+_CHANCE_KINDS = ("", "nature", "chance", "discrete")
+_NETWORK_TAGS = ("name", "property", "comment", "variable", "definition", "probability")
+
+
+def read(data: bytes, file: str) -> ModelIR:
+    root = parse_xml(data, file)
+    if root.tag == "smile":  # GeNIe's format, under the extension of any XML
+        from ppl.formats.readers.xdsl import model_of
+
+        return model_of(root)
+    if root.tag not in ("bif", "network"):
+        raise ModelError(f"XMLBIF starts with <BIF>, but this starts with <{root.tag}>", root.at)
+    top = root if root.tag == "network" else root.one("network")
+    _refuse_others(top, *_NETWORK_TAGS)
+    network = Network(file)
+    for variable in top.all("variable"):
+        _declare(network, variable)
+    definitions = top.all("definition", "probability")
+    families = [
+        network.family(each.one("for").text, [given.text for given in each.all("given")], each.at)
+        for each in definitions
+    ]
+    check_families(families)
+    for family, definition in zip(families, definitions, strict=True):
+        _add_table(network, family, definition)
+    return network.model(top.optional_text("name"))
+
+
+def _declare(network: Network, variable: Element) -> None:
+    name = variable.one("name").text
+    for kind in (variable.attributes.get("type", ""), variable.optional_text("type")):
+        if kind.lower() not in _CHANCE_KINDS:
+            raise unsupported_node(name, kind, variable.at)
+    network.declare(name, [level.text for level in variable.all("outcome", "value")], variable.at)
+
+
+def _add_table(network: Network, family: Family, definition: Element) -> None:
+    _refuse_others(definition, "for", "given", "table", "property", "comment")
+    table = definition.one("table")
+    _refuse_others(table)
+    numbers = table.numbers()
+    if definition.tag == "probability":
+        what = f"the table of {family.child.name}"
+        check_count(what, numbers.size, math.prod(family.shape), table.at)
+        numbers = np.ascontiguousarray(numbers.reshape(family.shape[-1], -1).T)
+    network.add_table(family._replace(at=table.at), numbers)
+
+
+def _refuse_others(element: Element, *known: str) -> None:
+    for child in element.children:
+        if child.tag not in known:
+            raise ModelError(f"ppl cannot read <{child.tag}> inside <{element.tag}>", child.at)

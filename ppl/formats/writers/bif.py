@@ -1,0 +1,49 @@
+"""BIF in bnlearn's dialect, which most programs read. It has no quotes."""
+
+import re
+from collections.abc import Iterator
+from itertools import product
+
+from ppl.formats.writers.names import identifier, printable, respelled
+from ppl.formats.writers.tables import network_tables, row_texts
+from ppl.ir.model import ModelIR
+
+_RESERVED = (
+    "network",
+    "variable",
+    "probability",
+    "property",
+    "type",
+    "discrete",
+    "table",
+    "default",
+)
+
+
+def write(model: ModelIR) -> Iterator[str]:
+    tables = network_tables(model, "BIF")
+    written = respelled(model, "BIF", _name, _level)
+    yield f"network {_name(model.name or 'unknown')} {{"
+    yield "}"
+    for variable in written.values():
+        yield f"variable {variable.name} {{"
+        yield f"  type discrete [ {len(variable.levels)} ] {{ {', '.join(variable.levels)} }};"
+        yield "}"
+    for table in tables:
+        parents = [written[name] for name in table.parents]
+        given = f" | {', '.join(parent.name for parent in parents)}" if parents else ""
+        yield f"probability ( {written[table.child].name}{given} ) {{"
+        keys = product(*(parent.levels for parent in parents))
+        for key, row in zip(keys, row_texts(table.probabilities, ", "), strict=True):
+            yield f"  ({', '.join(key)}) {row};" if key else f"  table {row};"
+        yield "}"
+
+
+def _name(text: str) -> str:
+    is_word = re.fullmatch(r"(?!\d)\w[\w.-]*", text) and text not in _RESERVED
+    return text if is_word else identifier(text, _RESERVED)
+
+
+def _level(text: str) -> str:
+    is_bare = text == printable(text) and not re.search(r'[\s,;|"(){}]|//|/\*', text)
+    return text if is_bare and text not in _RESERVED else identifier(text, _RESERVED)

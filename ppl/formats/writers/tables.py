@@ -1,0 +1,114 @@
+"""What the other formats can hold of a model: discrete variables and tables of numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.formats.messages import listed, warn
+from ppl.formats.sizes import check_tables
+from ppl.ir.bodies import NoisyMax, nested_bodies
+from ppl.ir.expressions import Number
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Conditional, Feature, Floats, Part, Table, TableFactor, has_unknowns
+from ppl.ir.weights import tabulate
+
+_AS_PPL = "A .ppl file can hold it."
+
+
+def require_numbers(model: ModelIR, target: str) -> None:
+    """Refuse a model that is more than a product of known tables."""
+    unknown = [variable.name for variable in model.variables if not variable.levels]
+    unknown += [describe(part) for part in model.parts if has_unknowns(part)]
+    fit = "Fill them in with `ppl fit` first."
+    for what, names, hint in (
+        ("real or count variables", [v.name for v in model.variables if not v.is_discrete], ""),
+        ("inputs", [variable.name for variable in model.variables if variable.is_input], ""),
+        ("parameters", [parameter.name for parameter in model.parameters], fit),
+        ("unknowns marked `?`", unknown, fit),
+    ):
+        if names:
+            raise ModelError(f"{target} cannot hold {what}: {listed(names)}", hint=hint or _AS_PPL)
+    if not model.variables:
+        raise ModelError(f"{target} cannot hold a model without variables")
+
+
+def require_network(model: ModelIR, target: str) -> None:
+    """Refuse a model that is more than a discrete Bayesian network."""
+    require_numbers(model, target)
+    if model.factors:
+        problem = (
+            f"{target} cannot hold factors or features, and the model has {len(model.factors)}"
+        )
+        raise ModelError(problem, model.factors[0].origin, "A .uai or .ppl file can hold them.")
+    if model.observations:
+        observed = listed([finding.text for finding in model.observations])
+        hint = "Every answer would change without it. A .uai or .ppl file can hold it."
+        raise ModelError(f"{target} cannot hold `observe`: {observed}", hint=hint)
+
+
+def warn_of_losses(model: ModelIR, target: str, tabulated: Sequence[Part]) -> None:
+    """Name what is left out although the distribution stays the same."""
+    noisy = [
+        part.child
+        for part in tabulated
+        if isinstance(part, Conditional)
+        and any(isinstance(body, NoisyMax) for body in nested_bodies(part.body))
+    ]
+    named = [*(name for name, _ in model.constants), *(let.name for let in model.lets)]
+    for loss, names in (
+        ("queries, so these were left out", [query.text for query in model.queries]),
+        ("bins, so these have plain levels", [v.name for v in model.variables if v.edges]),
+        ("`const` or `let`, so these were replaced by their values", named),
+        ("these noisy causes, so they became full tables", noisy),
+    ):
+        if names:
+            warn(f"{target} cannot hold {loss}: {listed(names)}")
+
+
+def network_tables(model: ModelIR, target: str) -> list[Table]:
+    """A Bayesian network's tables, in the order of its variables."""
+    require_network(model, target)
+    parts = [model.distribution[variable.name] for variable in model.variables]
+    arrays = tabulate_all(model, parts)
+    warn_of_losses(model, target, parts)
+    return [Table(part.child, part.parents, rows) for part, rows in zip(parts, arrays, strict=True)]
+
+
+def tabulate_all(model: ModelIR, parts: Sequence[Part]) -> list[Floats]:
+    check_tables(
+        (f"written out in full, {describe(part)}", model.shape(part.scope), part.origin)
+        for part in parts
+    )
+    return [_numbers(model, part) for part in parts]
+
+
+def _numbers(model: ModelIR, part: Part) -> Floats:
+    numbers = tabulate(model, part)
+    if isinstance(part, Table | TableFactor):
+        return numbers
+    if not np.isfinite(numbers).all() or _underflows(part, numbers):
+        problem = f"{describe(part)} has entries that are undefined or beyond a double's range"
+        raise ModelError(problem, part.origin)
+    # These came through logs, which turn 0.1 into 0.10000000000000002.
+    distinct, places = np.unique(numbers, return_inverse=True)
+    tidy = np.array([float(f"{number:.14g}") for number in distinct.tolist()])
+    return tidy[places].reshape(numbers.shape)
+
+
+def _underflows(part: Part, numbers: Floats) -> bool:
+    is_soft = isinstance(part, Feature) and part.weight != Number(-math.inf)
+    return is_soft and bool(numbers.min() < np.finfo(float).tiny)
+
+
+def describe(part: Part) -> str:
+    if isinstance(part, Table | Conditional):
+        return f"the table of {part.child}"
+    return f"the factor on {listed(part.scope)}"
+
+
+def row_texts(table: Floats, separator: str = " ") -> Iterator[str]:
+    """Each row along the last axis, in the fewest digits that read back exactly."""
+    for row in table.reshape(-1, table.shape[-1]):
+        yield separator.join(map(repr, row.tolist()))
