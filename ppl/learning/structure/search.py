@@ -1,14 +1,16 @@
 """From rows to a graph, by the method that the user names."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.errors import QueryError, TooLarge, nearest_hint
 from ppl.ir.parts import Floats
 from ppl.ir.rows import Rows
 from ppl.ir.variables import Variable
+from ppl.learning.families.examples import spread
 from ppl.learning.structure.climbing import hill_climb, restarted_search, tabu_search
 from ppl.learning.structure.constraints import Arc, Constraints, build_constraints
 from ppl.learning.structure.gaps import Completion, gaps_in
@@ -26,6 +28,8 @@ _TREES = ("chow-liu", "tan")
 _CLIMBS = {"auto": restarted_search, "hc": hill_climb, "tabu": tabu_search}
 _EXACT_WORK = 2 * 10**9  # up to which `auto` is `exact`
 _EM_ROUNDS = 10
+
+Progress: TypeAlias = Callable[[str, float], None] | None
 
 
 class Search(NamedTuple):
@@ -60,18 +64,47 @@ def find_parents(
     variables: Sequence[Variable],
     rows: Rows,
     search: Search,
-    progress: Callable[[str, float], None] | None = None,
+    progress: Progress = None,
 ) -> dict[str, tuple[str, ...]]:
     """The parents of each variable. The result depends on nothing but the arguments."""
     names = [variable.name for variable in variables]
-    columns = [
-        rows.columns[v.name] if v.is_discrete else _standardised(rows.columns[v.name])
-        for v in variables
-    ]
+    graph, _ = _search(variables, rows, search, progress)
+    return {
+        name: tuple(names[parent] for parent in members(parents))
+        for name, parents in zip(names, graph, strict=True)
+    }
+
+
+def completed_columns(
+    variables: Sequence[Variable], rows: Rows, seed: int
+) -> dict[str, NDArray[Any]]:
+    """The columns with each gap filled by a draw from a network learned on them."""
+    _, sample = _search(variables, rows, Search("hc", seed=seed), None)
+    columns = {}
+    for variable, drawn in zip(variables, sample.columns, strict=True):
+        given, drawn = rows.columns[variable.name], drawn[: rows.size]
+        if not variable.is_discrete:
+            centre, scale = _units(given)
+            drawn = np.where(np.isnan(given), centre + scale * drawn, given)
+        columns[variable.name] = drawn
+    return columns
+
+
+def _search(
+    variables: Sequence[Variable], rows: Rows, search: Search, progress: Progress
+) -> tuple[Graph, Sample]:
+    columns = []
+    for variable in variables:
+        cells = rows.columns[variable.name]
+        if not variable.is_discrete:
+            # A change of units shifts all scores alike, and these units lose the least precision.
+            centre, scale = _units(cells)
+            cells = (cells - centre) / scale
+        columns.append(cells)
     sample = Sample(columns, [len(variable.levels) for variable in variables])
     _check_fit(search, sample)
     constraints = _constraints(variables, search)
-    target = 0 if search.target is None else names.index(search.target)
+    target = next((at for at, v in enumerate(variables) if v.name == search.target), 0)
     random = np.random.default_rng(search.seed)
 
     def improve(graph: Graph, complete: Sample, method: str) -> Graph:
@@ -96,16 +129,12 @@ def find_parents(
                 graph = improve(graph, sample, search.method if search.method in _TREES else "hc")
                 completion.redraw(graph)
         graph = improve(graph, sample, search.method)
-    return {
-        name: tuple(names[parent] for parent in members(parents))
-        for name, parents in zip(names, graph, strict=True)
-    }
+    return graph, sample
 
 
-def _standardised(column: Floats) -> Floats:
-    """Scores differ by a constant under a change of units, and are computed best in these."""
+def _units(column: Floats) -> tuple[float, float]:
     filled = column[~np.isnan(column)]
-    return (column - filled.mean()) / (filled.std() or 1.0) if len(filled) else column
+    return (float(filled.mean()), spread(filled)) if len(filled) else (0.0, 1.0)
 
 
 def _check_fit(search: Search, sample: Sample) -> None:

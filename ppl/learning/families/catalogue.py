@@ -1,0 +1,61 @@
+"""The families that `learn(...)` can name, and the one that `?` picks."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from ppl.errors import Location, ModelError, nearest_hint
+from ppl.ir.bodies import Body, Unknown
+from ppl.ir.variables import Variable
+from ppl.learning.families.examples import Examples, Training
+from ppl.learning.families.gaussian import fit_linear, fit_linear_by_group
+from ppl.learning.families.generalised import fit_logistic, fit_poisson
+from ppl.learning.families.network import fit_network
+from ppl.learning.families.perceptron import fit_perceptron
+from ppl.learning.families.tree import MAX_DEPTH, fit_tree
+
+Learner: TypeAlias = Callable[[Examples, Training], Body]
+
+
+class Family(NamedTuple):
+    learner: Learner
+    kinds: tuple[str, ...]  # of child
+    options: tuple[str, ...] = ()
+
+
+_ANY = ("discrete", "real", "count")
+FAMILIES = {
+    "linear": Family(fit_linear, ("real",)),
+    "logistic": Family(fit_logistic, ("discrete",), ("decay",)),
+    "poisson": Family(fit_poisson, ("count",), ("decay",)),
+    "perceptron": Family(fit_perceptron, ("discrete",), ("epochs",)),
+    "tree": Family(fit_tree, _ANY, ("depth",)),
+    "network": Family(fit_network, _ANY, ("hidden", "decay")),
+}
+_BY_KIND = {"discrete": fit_logistic, "real": fit_linear_by_group, "count": fit_poisson}
+# An option whose limits are integers takes only whole numbers.
+_RANGES: dict[str, tuple[float, float]] = {
+    "decay": (1e-6, 1e6),
+    "depth": (1, MAX_DEPTH),
+    "epochs": (1, 100_000),
+    "hidden": (1, 1024),
+}
+
+
+def learner_for(unknown: Unknown, child: Variable, origin: Location | None) -> Learner:
+    """The function that fills an unknown, once its family and options are found to suit."""
+    if unknown.family is None:
+        return _BY_KIND[child.kind]
+    suited = [name for name, family in FAMILIES.items() if child.kind in family.kinds]
+    if unknown.family not in suited:
+        fault = f"{child.name} is {child.kind}, and cannot be learned as {unknown.family}."
+        raise ModelError(fault, origin, nearest_hint(unknown.family, suited, "families for it"))
+    family = FAMILIES[unknown.family]
+    for option, value in unknown.options:
+        if option not in family.options:
+            hint = nearest_hint(option, family.options, "options")
+            raise ModelError(f"The family {unknown.family} has no option {option}.", origin, hint)
+        low, high = _RANGES[option]
+        if not low <= value <= high or (isinstance(low, int) and value % 1):
+            kind = "a whole number" if isinstance(low, int) else "a number"
+            raise ModelError(f"{option} must be {kind} from {low:g} to {high:g}.", origin)
+    return family.learner

@@ -1,0 +1,51 @@
+"""The rows from which one conditional is learned."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.ir.expressions import Expr, Let
+from ppl.ir.parts import Floats
+from ppl.ir.variables import Variable
+
+
+class Examples(NamedTuple):
+    """Rows without gaps."""
+
+    child: Variable
+    parents: tuple[Variable, ...]
+    columns: Mapping[str, NDArray[Any]]
+
+    @property
+    def outcomes(self) -> NDArray[Any]:
+        return self.columns[self.child.name]
+
+    @property
+    def size(self) -> int:
+        return len(self.outcomes)
+
+    def take(self, chosen: NDArray[Any]) -> "Examples":
+        return self._replace(columns={name: cells[chosen] for name, cells in self.columns.items()})
+
+    def targets(self) -> Floats:
+        """One column for each level of a discrete child, holding 0 or 1; else the child's own."""
+        if self.child.is_discrete:
+            return np.asarray(self.outcomes[:, None] == np.arange(len(self.child.levels)), float)
+        return np.asarray(self.outcomes[:, None], float)
+
+
+class Training(NamedTuple):
+    """What a learner has besides its examples."""
+
+    options: Mapping[str, float]
+    random: np.random.Generator
+    let: Callable[[str, Expr], Let]  # names an intermediate value, from a stem such as `h1`
+
+
+def spread(values: Floats) -> float:
+    """The standard deviation or, if the values are all alike, some positive scale for them."""
+    largest = float(np.abs(values).max(initial=0.0)) or 1.0
+    deviation = float((values / largest).std()) * largest  # squares of huge numbers overflow
+    return deviation if deviation > 1e-15 * largest else largest
