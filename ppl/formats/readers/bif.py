@@ -1,139 +1,93 @@
 """BIF, the Bayesian Interchange Format, in its JavaBayes, bnlearn, aGrUM and pgmpy dialects."""
 
-import math
 import re
+from collections.abc import Hashable
 
-import numpy as np
-from lark import Token, Tree
-
-from ppl.errors import Location, ModelError
+from ppl.errors import ModelError
 from ppl.formats.files import decode
 from ppl.formats.messages import warn
+from ppl.formats.readers.bif_blocks import Block, split_blocks
 from ppl.formats.readers.bif_rows import Rows, split_names
-from ppl.formats.readers.network import (
-    Family,
-    Network,
-    check_count,
-    check_families,
-    unsupported_node,
-)
+from ppl.formats.readers.network import Family, Network, check_families, unsupported_node
 from ppl.formats.readers.numbers import parse_numbers
-from ppl.formats.readers.syntax import located, parse, subtrees, tokens
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats
 
-_WORDS = {
-    "NETWORK": "'network'",
-    "_VARIABLE": "'variable'",
-    "_PROBABILITY": "'probability'",
-    "_TYPE": "'type'",
-    "_TABLE": "'table'",
-    "_DEFAULT": "'default'",
-    "NAME": "a name",
-    "KIND": "'discrete'",
-    "LEVELS": "levels in { }",
-    "SCOPE": "variables in ( )",
-    "NUMBERS": "numbers",
-    "ROWS": "a row that ends in ';'",
-    "LBRACE": "'{'",
-    "RBRACE": "'}'",
-    "SEMICOLON": "';'",
-}
-_STRING_OR_COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_FUNCTION = re.compile(r"property\s+function\W+(\w+)")
+_TYPE = re.compile(r"\s*+(\w+)\s*+(?:\[\s*+([0-9]{1,18})\s*+\]\s*+)?(?:\{(.*)\})?", re.DOTALL)
 
 
 def read(data: bytes, file: str) -> ModelIR:
-    blocks: dict[str, list[Tree[Token]]] = {
-        kind: [] for kind in ("network", "variable", "probability", "prose")
-    }
-    for block in parse("bif", _without_comments(decode(data, file), file), file, _WORDS):
-        blocks[block.data].append(block)
-    name = _network_name(blocks["network"], file)
+    blocks = split_blocks(decode(data, file), file)
+    if len(blocks["network"]) > 1:
+        raise ModelError("the file holds a second network", blocks["network"][1].at)
     network = Network(file)
     for block in blocks["variable"]:
         _declare(network, block)
-    families = [_family(network, tokens(block)[0]) for block in blocks["probability"]]
+    families = [_family(network, block) for block in blocks["probability"]]
     check_families(families)
+    converted: dict[Hashable, Floats] = {}
     for family, block in zip(families, blocks["probability"], strict=True):
-        _add_table(network, family, block)
-    model = network.model(name)
-    if blocks["prose"]:
-        first = tokens(blocks["prose"][0])[0]
-        warn(f"{located(first, file)}: text outside any block was ignored: {first[:40]!r}")
+        _add_table(network, family, block, converted)
+    model = network.model("".join(block.title.strip('"') for block in blocks["network"]))
+    for prose in blocks["prose"][:1]:
+        warn(f"{prose.at}: text outside any block was ignored: {prose.title[:40]!r}")
     return model
 
 
-def _without_comments(text: str, file: str) -> str:
-    def blanked(match: re.Match[str]) -> str:
-        if match[0].startswith("/*") and not match[0].endswith("*/"):
-            line = text.count("\n", 0, match.start()) + 1
-            raise ModelError("this comment is never closed", Location(file, line))
-        return match[0] if match[0][0] == '"' else " " + "\n" * match[0].count("\n")
-
-    return _STRING_OR_COMMENT.sub(blanked, text) if "/" in text else text
-
-
-def _network_name(blocks: list[Tree[Token]], file: str) -> str:
-    if len(blocks) > 1:
-        raise ModelError("the file holds a second network", located(tokens(blocks[1])[0], file))
-    names = [token for block in blocks for token in tokens(block) if token.type == "NAME"]
-    return _unquoted(names[0]) if names else ""
-
-
-def _unquoted(name: str) -> str:
-    return name[1:-1] if name[0] == '"' else name.strip()
-
-
-def _declare(network: Network, block: Tree[Token]) -> None:
-    title = tokens(block)[0]
-    name, at = _unquoted(title), located(title, network.file)
-    types = subtrees(block)
-    if len(types) != 1:
-        raise ModelError(f"{name} needs one 'type discrete' line, but has {len(types)}", at)
-    kind, *rest = tokens(types[0])
-    if kind.lower() != "discrete":
-        raise unsupported_node(name, kind, at)
-    count = int(rest[0][1:-1]) if len(rest) == 2 else None
-    levels = split_names(rest[-1][1:-1], count) if rest else []
-    network.declare(name, levels, at)
+def _declare(network: Network, block: Block) -> None:
+    name, types = block.title.strip('"'), block.all("type")
+    match = _TYPE.fullmatch(types[0].text) if len(types) == 1 else None
+    if not match:
+        raise ModelError(f"{name} needs one line 'type discrete [ n ] {{ levels }};'", block.at)
+    if match[1].lower() != "discrete":
+        raise unsupported_node(name, match[1], block.at)
+    count = int(match[2]) if match[2] else None
+    levels = split_names(match[3] or "", count)
+    network.declare(name, levels, block.at)
     if count not in (None, len(levels)):
         # The tables have to fit the list, so a wrong list cannot pass unnoticed.
-        warn(f"{at}: {name} declares {count} levels but lists {len(levels)}; the list was used")
+        warn(f"{block.at}: {name} declares {count} levels but lists {len(levels)}, which were used")
 
 
-def _family(network: Network, scope: Token) -> Family:
-    at, text = located(scope, network.file), scope.rstrip()
-    inside = text[1:-1]
+def _family(network: Network, block: Block) -> Family:
+    inside = block.title[1:-1]
     names = split_names(inside, known=network.declares)
-    if not names or not text.endswith(")"):
-        raise ModelError("expected a variable and its parents in ( )", at)
+    if not names or block.title[0] + block.title[-1] != "()":
+        raise ModelError("expected a variable and its parents in ( )", block.at)
     before, bar, _ = inside.partition("|")
     if bar and '"' not in before and len(split_names(before, known=network.declares)) != 1:
-        raise ModelError("a table must be for one variable, named before the '|'", at)
-    return network.family(names[0], names[1:], at)
+        raise ModelError("a table must be for one variable, named before the '|'", block.at)
+    return network.family(names[0], names[1:], block.at)
 
 
-def _add_table(network: Network, family: Family, block: Tree[Token]) -> None:
-    name, size = family.child.name, len(family.child.levels)
-    lists: dict[str, Floats] = {}
-    for part in subtrees(block):
-        text = tokens(part)[0]
-        if part.data in lists:
-            raise ModelError(f"{name} has a second '{part.data}'", located(text, network.file))
-        lists[part.data] = parse_numbers(text.replace(",", " "), located(text, network.file))
-    runs = [token for token in tokens(block) if token.type == "ROWS"]
-    if "table" in lists:
+def _add_table(
+    network: Network, family: Family, block: Block, converted: dict[Hashable, Floats]
+) -> None:
+    name, runs = family.child.name, block.all("rows")
+    table = _numbers(block, "table", name)
+    if table is not None:
         if runs:
-            raise ModelError(f"{name} has both a 'table' and separate rows", family.at)
-        check_count(f"the table of {name}", lists["table"].size, math.prod(family.shape), family.at)
-        network.add_table(family, np.ascontiguousarray(lists["table"].reshape(size, -1).T))
+            raise ModelError(f"{name} has both a 'table' and separate rows", block.at)
+        network.add_columns(family, table)
         return
-    functions = (_FUNCTION.match(token) for token in tokens(block) if token.type == "PROPERTY")
+    # Large networks are mostly copies of a few tables, as in a pedigree or a time series.
+    levels = tuple(variable.levels for variable in (family.child, *family.parents))
+    signature = (levels, *((each.kind, each.text) for each in block.statements))
+    if signature in converted:
+        network.add_table(family, converted[signature])
+        return
     rows = Rows(family, runs)
-    function = next((match[1] for match in functions if match), None)
-    if function and not rows.complete:
-        problem = f"{name} lists only some rows and leaves the rest to 'function {function}'"
-        hint = "That noisy-cause shorthand is not part of BIF. Export the network with full tables."
-        raise ModelError(problem, family.at, hint)
-    network.add_table(family, rows.table(lists.get("default")), rows.line_of)
+    for each in [] if rows.complete else block.all("property"):
+        if each.text.split()[:1] == ["function"]:
+            problem = f"{name} lists only some rows and leaves the rest to '{each.text.strip()}'"
+            hint = "That shorthand is not part of BIF. Export the network with full tables."
+            raise ModelError(problem, block.at, hint)
+    converted[signature] = rows.table(_numbers(block, "default", name))
+    network.add_table(family, converted[signature], rows.line_of)
+
+
+def _numbers(block: Block, kind: str, child: str) -> Floats | None:
+    found = block.all(kind)
+    if len(found) > 1:
+        raise ModelError(f"{child} has a second '{kind}'", found[1].at)
+    return parse_numbers(found[0].text.replace(",", " "), found[0].at) if found else None

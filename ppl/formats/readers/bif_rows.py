@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from lark import Token
 
 from ppl.errors import Location, ModelError, nearest_hint
+from ppl.formats.readers.bif_blocks import KEY, Statement
 from ppl.formats.readers.network import Family, check_count, checked_name
 from ppl.formats.readers.numbers import parse_numbers
 from ppl.ir.parts import Floats
 
-_ROW = re.compile(r'\(((?:[^()";]++|"[^"\n]*"|\([^()";]*\))*+)\)([^;]*+);')
+_ROW = re.compile(rf"\(({KEY})\)([^;]*+);")
 _WORD = re.compile(r'"([^"]*)"|([^\s,|"]+)')
 _PHRASE = re.compile(r"(?:[^,|()]++|\([^()]*\)|[()])++")
 
@@ -25,8 +25,10 @@ def split_names(
     Some programs leave blanks inside unquoted names. The expected `count`, or a test of which
     names are `known`, tells that from a list without commas.
     """
-    words = [quoted or bare for quoted, bare in _WORD.findall(text)]
-    if '"' in text or len(words) == count or (known and all(map(known, words))):
+    if '"' in text:
+        return [quoted or bare for quoted, bare in _WORD.findall(text)]
+    words = text.replace(",", " ").replace("|", " ").split()
+    if len(words) == count or (known and all(map(known, words))):
         return words
     phrases = [phrase.strip() for phrase in _PHRASE.findall(text) if not phrase.isspace()]
     fits = all(map(known, phrases)) if known else len(phrases) == count or "," in text
@@ -36,11 +38,11 @@ def split_names(
 class Rows:
     """The rows that one probability block lists, in any order."""
 
-    def __init__(self, family: Family, runs: Sequence[Token]) -> None:
+    def __init__(self, family: Family, runs: Sequence[Statement]) -> None:
         self._family = family
         self._runs = runs
         self._count = math.prod(family.shape[:-1])
-        found = [row for run in runs for row in _ROW.findall(run)]
+        found = [row for run in runs for row in _ROW.findall(run.text)]
         self._bodies = [body for _, body in found]
         self._places = self._places_of([key for key, _ in found])
         if len(set(self._places)) < len(found):
@@ -126,6 +128,6 @@ class Rows:
             seen.add(place)
 
     def _at(self, row: int) -> Location:
-        starts = [(run, match.start()) for run in self._runs for match in _ROW.finditer(run)]
+        starts = [(run, match.start()) for run in self._runs for match in _ROW.finditer(run.text)]
         run, offset = starts[row]
-        return Location(self._family.at.file, (run.line or 1) + run.count("\n", 0, offset))
+        return Location(run.at.file, run.at.line + run.text.count("\n", 0, offset))

@@ -9,7 +9,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser, ParseError
 
 from ppl.errors import Location, ModelError
-from ppl.formats.readers.numbers import parse_numbers
+from ppl.formats.readers.numbers import line_finder, parse_numbers
 from ppl.ir.parts import Floats
 
 # Blank lines before the declaration, and JavaBayes's upper-case one, are not XML but are common.
@@ -31,6 +31,9 @@ class Element(NamedTuple):
 
     def numbers(self) -> Floats:
         return parse_numbers("".join(self.pieces).replace(", ", " "), self.at)
+
+    def row_lines(self, row_size: int) -> Callable[[int], int]:
+        return line_finder("".join(self.pieces), self.at, row_size)
 
     def all(self, *tags: str) -> "list[Element]":
         return [child for child in self.children if child.tag in tags]

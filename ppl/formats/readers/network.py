@@ -29,7 +29,7 @@ class Family(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(variable.levels) for variable in (*self.parents, self.child))
+        return tuple([len(variable.levels) for variable in (*self.parents, self.child)])
 
     @property
     def parent_names(self) -> tuple[str, ...]:
@@ -94,6 +94,12 @@ class Network:
         check_count(f"the table of {family.child.name}", numbers.size, math.prod(shape), family.at)
         rows = self.normalised(numbers.reshape(-1, shape[-1]), family.row_name, family.at, line_of)
         self.add(Table(family.child.name, family.parent_names, rows.reshape(shape), family.at))
+
+    def add_columns(self, family: Family, numbers: Floats) -> None:
+        """Add a table that has the child slowest and the last parent fastest."""
+        if numbers.size == math.prod(family.shape):  # otherwise it is about to be refused
+            numbers = np.ascontiguousarray(numbers.reshape(family.shape[-1], -1).T)
+        self.add_table(family, numbers)
 
     def normalised(
         self,

@@ -1,6 +1,7 @@
 """Runs of numbers, which make up nearly all of a large file."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,6 +23,16 @@ def parse_numbers(text: str, at: Location) -> Floats:
     at = Location(at.file, at.line + text.count("\n", 0, word.start()))
     hint = "Write decimals with a point, and blanks between numbers." if "," in word[0] else ""
     raise ModelError(f"expected a finite number, but found {word[0][:40]!r}", at, hint)
+
+
+def line_finder(text: str, at: Location, row_size: int) -> Callable[[int], int]:
+    """Gives the line on which each row of such a text starts."""
+
+    def line_of(row: int) -> int:
+        rest = text.split(maxsplit=row * row_size)[-1].lstrip()
+        return at.line + text.count("\n", 0, len(text) - len(rest))
+
+    return line_of
 
 
 def _is_finite(word: str) -> bool:

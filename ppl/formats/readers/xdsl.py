@@ -61,7 +61,9 @@ def _id(element: Element) -> str:
 
 def _add_table(network: Network, family: Family, node: Element) -> None:
     table = node.one("probabilities")
-    network.add_table(family._replace(at=table.at), table.numbers())
+    network.add_table(
+        family._replace(at=table.at), table.numbers(), table.row_lines(family.shape[-1])
+    )
 
 
 def _add_function(network: Network, family: Family, node: Element) -> None:

@@ -1,18 +1,8 @@
 """XMLBIF 0.3, and the 1998 draft whose tables run the other way."""
 
-import math
-
-import numpy as np
-
 from ppl.errors import ModelError
 from ppl.formats.readers.elements import Element, parse_xml
-from ppl.formats.readers.network import (
-    Family,
-    Network,
-    check_count,
-    check_families,
-    unsupported_node,
-)
+from ppl.formats.readers.network import Family, Network, check_families, unsupported_node
 from ppl.ir.model import ModelIR
 
 _CHANCE_KINDS = ("", "nature", "chance", "discrete")
@@ -55,12 +45,11 @@ def _add_table(network: Network, family: Family, definition: Element) -> None:
     _refuse_others(definition, "for", "given", "table", "property", "comment")
     table = definition.one("table")
     _refuse_others(table)
-    numbers = table.numbers()
+    family = family._replace(at=table.at)
     if definition.tag == "probability":
-        what = f"the table of {family.child.name}"
-        check_count(what, numbers.size, math.prod(family.shape), table.at)
-        numbers = np.ascontiguousarray(numbers.reshape(family.shape[-1], -1).T)
-    network.add_table(family._replace(at=table.at), numbers)
+        network.add_columns(family, table.numbers())
+    else:
+        network.add_table(family, table.numbers(), table.row_lines(family.shape[-1]))
 
 
 def _refuse_others(element: Element, *known: str) -> None:
