@@ -11,7 +11,7 @@ from ppl.ir.queries import Finding
 
 __all__ = ["read_evidence", "read_model", "write_atomically", "write_model"]
 
-# Each format is a module of the same name in `readers`, with `read`, and in `writers`, with `write`.
+# Each format has a module of this name in `readers` and another in `writers`.
 _FORMATS = {
     ".ppl": "native",
     ".bif": "bif",

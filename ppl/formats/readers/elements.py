@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from xml.parsers.expat import ErrorString
 
 from defusedxml import DefusedXmlException
@@ -83,7 +83,7 @@ def parse_xml(data: bytes, file: str) -> Element:
     parser = DefusedXMLParser(target=_Builder(here))
     try:
         parser.feed(data[len(skipped) :])
-        root: Element = parser.close()
+        return cast(Element, parser.close())
     except DefusedXmlException:
         problem = "XML entities are refused, since they can read other files or expand without end"
         raise ModelError(problem, here()) from None
@@ -95,7 +95,6 @@ def parse_xml(data: bytes, file: str) -> Element:
     except (LookupError, ValueError) as fault:
         hint = "Save the file as UTF-8, and say so in its first line."
         raise ModelError(f"cannot read this encoding: {fault}", here(), hint) from None
-    return root
 
 
 def _plain(name: str) -> str:

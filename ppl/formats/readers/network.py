@@ -116,7 +116,7 @@ class Network:
             return Diagnostic(f"{name_of(row)} {problem or f'sums to {sums[row]:.6g}'}", place)
 
         if rows.min() < 0:
-            raise ModelError([fault((rows < 0).any(axis=1), "has a negative probability")])
+            raise ModelError([fault(rows.min(axis=1) < 0, "has a negative probability")])
         with np.errstate(over="ignore"):
             sums = rows.sum(axis=1)
         gaps = np.abs(sums - 1)

@@ -121,7 +121,7 @@ def _add_noisy_max(network: Network, family: Family, node: Element) -> None:
         parameters.at,
     )
     *effects, leak = (Vector(tuple(map(Number, row))) for row in rows.tolist())
-    acts = rows[:, :-1].any(axis=1)
+    acts = rows[:, :-1].sum(axis=1) > 0
     causes = tuple(
         Cause(condition, effect)
         for condition, effect, active in zip(conditions, effects, acts[:-1], strict=True)

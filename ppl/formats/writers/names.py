@@ -22,7 +22,8 @@ def respelled(
     """Each variable as the format will have it, by its own name. Changes get a warning."""
     names = _distinct([variable.name for variable in model.variables], spell_name)
     written: dict[str, Variable] = {}
-    name_changes, level_changes = [], {}
+    name_changes: list[str] = []
+    level_changes: dict[str, None] = {}
     for variable, name in zip(model.variables, names, strict=True):
         levels = _distinct(variable.levels, spell_level)
         written[variable.name] = Variable(name, tuple(levels))
