@@ -7,7 +7,8 @@ from ppl.learning.structure.walk import Move, Walk
 
 _LEVEL_STEPS = 12  # fruitless moves to an equivalent graph before a climb ends
 _TABU_TENURE = 10
-_RESTARTS_PER_COLUMN = 12
+_RESTARTS_PER_COLUMN = 20
+_SLACK = 15.0  # in units of score
 _RESTART_WORK = 6 * 10**9
 
 
@@ -53,10 +54,11 @@ def tabu_search(walk: Walk, random: np.random.Generator) -> None:
 
 
 def restarted_search(walk: Walk, random: np.random.Generator) -> None:
-    """Tabu search, restarted many times from the best graph with one region torn up."""
+    """Tabu search, restarted many times from a good graph with one region torn up."""
     tabu_search(walk, random)
     top, height = walk.graph, walk.score
     budget = walk.scorer.work + _RESTART_WORK
+    base, base_height = top, height
     for _ in range(_RESTARTS_PER_COLUMN * len(top)):
         if walk.scorer.work > budget:
             break
@@ -65,7 +67,11 @@ def restarted_search(walk: Walk, random: np.random.Generator) -> None:
         ascend(walk)
         if walk.score > height + walk.tolerance:
             top, height = walk.graph, walk.score
-        walk.go_to(top)
+        # Going on from a slightly worse graph now and then leads out of a wide local optimum.
+        if walk.score > base_height - random.exponential(_SLACK):
+            base, base_height = walk.graph, walk.score
+        walk.go_to(base)
+    walk.go_to(top)
     tabu_search(walk, random)
 
 

@@ -1,0 +1,116 @@
+"""What each column of a raw table becomes: levels, bins, a real variable, or nothing."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.data import TextColumn
+from ppl.errors import DataError
+from ppl.ir.matching import number_in
+from ppl.ir.parts import Floats
+from ppl.ir.rows import MISSING
+
+FEW_NUMBERS = 20
+MAX_COLUMN_LEVELS = 1_000
+
+_IDENTIFIER = re.compile(r"(?:^|[\W_])(?i:id|index|key)$|[a-z]I[dD]$")
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Literal["levels", "bins", "real"]
+    cells: NDArray[Any]  # positions among the levels, or else numbers
+    levels: tuple[str, ...] = ()
+
+
+def type_columns(
+    table: Mapping[str, TextColumn], real: bool, needed: Collection[str], discrete: Collection[str]
+) -> tuple[list[Column], list[str]]:
+    """The columns worth modelling, and a note on each choice.
+
+    `needed` columns are never left out, and `discrete` ones keep their values as levels.
+    """
+    columns, notes = [], []
+    for name, text in table.items():
+        column, note = _typed(name, text, real, name in needed, name in discrete)
+        columns += [column] if column else []
+        notes += [note] if note else []
+    if sum(name in text.texts for name, text in table.items()) > len(table) / 2:
+        notes.append(
+            "Most columns are named after one of their own values. "
+            "If there is no header, say --no-header (header=False in Python)."
+        )
+    return columns, notes
+
+
+def _typed(
+    name: str, text: TextColumn, real: bool, needed: bool, discrete: bool
+) -> tuple[Column | None, str]:
+    texts, codes = text
+    filled, distinct = int((codes != MISSING).sum()), len(texts)
+    if not distinct:
+        if needed or discrete:
+            raise DataError(f"Column {name} is empty.")
+        return None, f"{name} is left out: it is empty."
+    numbers = np.array([*map(number_in, texts), None], dtype=float)
+    strays = [texts[at] for at in np.flatnonzero(~np.isfinite(numbers[:-1]))]
+    as_levels = Column(name, "levels", codes, texts)
+    if not strays and not discrete:
+        cells = numbers[codes]
+        if not needed and _is_identifier(name, cells[codes != MISSING], distinct):
+            return None, f"{name} is left out: it looks like an identifier."
+        whole = bool((numbers[:-1] % 1 == 0).all())
+        if distinct <= min(FEW_NUMBERS, max(filled // 2, 5)) and (
+            whole or not real or distinct < 3
+        ):
+            column = _one_level_for_each_value(as_levels, numbers[:-1])
+            return column, f"{name} keeps its {len(column.levels)} distinct number(s) as levels."
+        return Column(name, "real" if real else "bins", cells), ""
+
+    cause = f"it has {distinct:,} different values in {filled:,} cells"
+    advice = ""
+    if 0 < len(strays) <= min(3, (distinct - FEW_NUMBERS) / 2):
+        advice = f" All are numbers but {', '.join(repr(s[:40]) for s in strays)}."
+        advice += " If that marks a gap, name it with --missing (missing= in Python)."
+    if needed or discrete:
+        if distinct > MAX_COLUMN_LEVELS:
+            fault = (
+                f"Column {name} has {distinct:,} levels, and the limit is {MAX_COLUMN_LEVELS:,}."
+            )
+            raise DataError(fault, hint=advice.strip())
+    elif _is_free_text(distinct, filled):
+        return None, f"{name} is left out as an identifier or free text: {cause}.{advice}"
+    return as_levels, advice and f"{name} is read as text: {cause}.{advice}"
+
+
+def _is_free_text(distinct: int, filled: int) -> bool:
+    barely_repeats = distinct >= 6 and distinct > 0.9 * filled
+    return barely_repeats or distinct > min(MAX_COLUMN_LEVELS, max(FEW_NUMBERS, filled / 5))
+
+
+def _is_identifier(name: str, values: Floats, distinct: int) -> bool:
+    """Whole numbers that never repeat and that count the rows; or many, in a column so named."""
+    if distinct < 4 or (values % 1).any():
+        return False
+    if _IDENTIFIER.search(name):
+        return distinct == len(values) or _is_free_text(distinct, len(values))
+    is_dense = np.ptp(values) < 1.5 * distinct
+    return distinct == len(values) and bool(is_dense) and distinct > 5
+
+
+def _one_level_for_each_value(column: Column, numbers: Floats) -> Column:
+    """1 and 1.0 are one level, under the shorter spelling. Codes such as 01 stay apart."""
+    values = [
+        text if re.fullmatch(r"0[0-9]+|-?[0-9]{16,}", text) else number
+        for text, number in zip(column.levels, numbers.tolist(), strict=True)
+    ]
+    spelling: dict[str | float, str] = {}
+    for value, text in zip(values, column.levels, strict=True):
+        spelling[value] = min(spelling.get(value, text), text, key=len)
+    position = [*(list(spelling).index(value) for value in values), MISSING]
+    return column._replace(
+        levels=tuple(spelling.values()), cells=np.array(position, np.int8)[column.cells]
+    )
