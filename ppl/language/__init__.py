@@ -1,0 +1,85 @@
+"""The `.ppl` language: text to the model IR, and back."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ppl.errors import ModelError, PplError, QueryError
+from ppl.ir.expressions import Expr
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Table, TableFactor
+from ppl.ir.queries import Finding, Intervention, Query
+from ppl.language.checking.conditions import read_condition
+from ppl.language.checking.expressions import Reader
+from ppl.language.checking.model import check_model
+from ppl.language.checking.queries import read_query
+from ppl.language.checking.scope import Scope
+from ppl.language.parsing.parser import parse
+from ppl.language.source import Fatal, Source
+from ppl.language.spelling import bin_levels, quote_level, quote_name
+
+__all__ = [
+    "bin_levels",
+    "parse_condition",
+    "parse_model",
+    "parse_query",
+    "print_expression",
+    "print_model",
+    "quote_level",
+    "quote_name",
+]
+
+T = TypeVar("T")
+
+
+def parse_model(text: str, file: str = "<text>") -> ModelIR:
+    """The checked model of a text. A `ModelError` lists every fault that was found."""
+    source = Source(text, file)
+    model = _checked(source, lambda: check_model(source, parse(source, "model")), ModelError)
+    if not all(isinstance(part, Table | TableFactor) for part in model.parts):
+        from ppl.network import undefined_parts
+
+        if faults := undefined_parts(model):
+            raise ModelError(faults)
+    return model
+
+
+def parse_query(model: ModelIR, text: str) -> Query:
+    """A query such as `P(Start | FuelMeter = Half)`, or a `QueryError`."""
+    source = Source(text, "<query>")
+    reader = Reader(Scope.of_model(source, model))
+    return _checked(source, lambda: read_query(reader, model, parse(source, "question")), QueryError)
+
+
+def parse_condition(
+    model: ModelIR, text: str
+) -> tuple[tuple[Finding, ...], tuple[Intervention, ...]]:
+    """The part of a query after `|`, or a `QueryError`."""
+    source = Source(text, "<condition>")
+    reader = Reader(Scope.of_model(source, model))
+    return _checked(
+        source, lambda: read_condition(reader, model, parse(source, "condition")), QueryError
+    )
+
+
+def print_model(model: ModelIR) -> str:
+    """Text that parses back to the same model."""
+    from ppl.language.printing.model import model_text
+
+    return model_text(model)
+
+
+def print_expression(model: ModelIR, expr: Expr) -> str:
+    from ppl.language.printing.expressions import expression_text
+
+    return expression_text(model, expr)
+
+
+def _checked(source: Source, read: Callable[[], T], error: type[PplError]) -> T:
+    try:
+        with source:
+            result = read()
+    except Fatal:
+        raise error(source.diagnostics) from None
+    if source.failures:
+        raise error(source.diagnostics)
+    return result

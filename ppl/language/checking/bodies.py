@@ -1,0 +1,211 @@
+"""The body of a distribution or of one of its rows, and the right side of `:=`."""
+
+import math
+
+from ppl.errors import nearest_hint
+from ppl.ir.bodies import Body, Certain, Choice, Named, Simplex, Unknown
+from ppl.ir.expressions import Apply, Expr, Level, Member, Number
+from ppl.ir.parts import Parameter
+from ppl.ir.variables import Variable
+from ppl.language.checking import levels, members, named, vectors
+from ppl.language.checking.expressions import FUNCTIONS, Reader
+from ppl.language.source import Fault
+from ppl.language.spelling import quote_name
+from ppl.language.syntax import Call, Name, Node, Numeral, is_word, parts_of, spelled, ungrouped
+
+LEARNED_FAMILIES = ("logistic", "perceptron", "tree", "network")
+
+# Most rows are plain numbers, and stay so unless their table must keep its structure.
+RowBody = Body | list[float]
+
+
+def row_body(reader: Reader, child: Variable, node: Node) -> RowBody:
+    inner = ungrouped(node)
+    if vectors.is_vector(inner):
+        if not child.is_discrete:
+            raise _wrong_type(child, "a list of probabilities", node)
+        return vectors.probabilities(reader, child, inner)
+    if choice := parts_of(inner, "if"):
+        taken, last = reader.branches(choice)
+        if not taken:
+            return row_body(reader, child, last)
+        branches = [(test, as_body(row_body(reader, child, one))) for test, one in taken]
+        return _choice(branches, as_body(row_body(reader, child, last)))
+    if parts_of(inner, "?") is not None:
+        return Unknown()
+    if is_word(node, "uniform"):
+        if not child.is_discrete:
+            raise _wrong_type(child, "uniform without (low, high)", node)
+        return Named("uniform")
+    if isinstance(inner, Call) and inner.function.text not in FUNCTIONS:
+        return _learned(reader, inner) if inner.function.text == "learn" else _named(reader, child, inner)
+    symbol = None if spelled(node) in child.positions else reader.symbol_at(inner)
+    if isinstance(symbol, Parameter) and symbol.prior.family == "dirichlet" and child.is_discrete:
+        return _simplex(reader, child, symbol, inner)
+    return _certain_row(reader, child, node)
+
+
+def function_body(reader: Reader, child: Variable, node: Node) -> Body:
+    """The right side of `:=`."""
+    inner = ungrouped(node)
+    if choice := parts_of(inner, "if"):
+        taken, last = reader.branches(choice)
+        branches = [(test, function_body(reader, child, one)) for test, one in taken]
+        return _choice(branches, function_body(reader, child, last))
+    is_random = isinstance(inner, Call) and inner.function.text in named.SIGNATURES
+    if is_random or vectors.is_vector(inner) or parts_of(inner, "?") is not None:
+        raise Fault(":= takes a value, not a distribution", node, "Write ~ in place of :=.")
+    if child.is_discrete:
+        return Certain(levels.outcome(reader, child, node))
+    value = reader.number(node)
+    if isinstance(value, Number):
+        check_value(child, value.value, node)
+    return Certain(value)
+
+
+def check_value(variable: Variable, value: float, node: Node) -> None:
+    """Refuse a number that a real or count variable cannot be."""
+    if not math.isfinite(value):
+        raise Fault(f"{quote_name(variable.name)} must be finite", node)
+    if variable.kind == "count" and not (value >= 0 and value.is_integer()):
+        raise Fault(f"{quote_name(variable.name)} is a count: a whole number, 0 or more", node)
+
+
+def as_body(body: RowBody) -> Body:
+    return vectors.as_vector(body) if isinstance(body, list) else body
+
+
+def numbers_of(child: Variable, body: RowBody) -> list[float] | None:
+    """The probabilities of a row, if they are constants."""
+    size = len(child.levels)
+    match body:
+        case list():
+            return body
+        case _ if not size:
+            return None
+        case Certain(Level(text)):
+            row = [0.0] * size
+            row[child.positions[text]] = 1.0
+            return row
+        case Named("uniform"):
+            return [1 / size] * size
+        case Named("bernoulli", (Number(chance),)):
+            return [chance if number else 1 - chance for number in child.numbers or ()]
+        case Named(_, arguments) if all(type(argument) is Number for argument in arguments):
+            return _tabulated(child, body)
+    return None
+
+
+def distribution_call(reader: Reader, call: Call, child: Variable | None = None) -> Named:
+    """A named distribution with its arguments checked."""
+    family, nodes = call.function.text, call.arguments
+    if family not in named.SIGNATURES:
+        hint = nearest_hint(family, named.SIGNATURES, "distributions")
+        if family.startswith("noisy_"):
+            hint = "Causes follow it in braces, as in noisy_or(off: no) { Flu = yes: 0.8 }."
+        raise Fault(f"unknown distribution {family}", call.function, hint)
+    if family == "softmax" and child and len(nodes) == 1:
+        arguments = vectors.entries(reader, child, nodes[0], absent=-math.inf)
+        nodes = nodes * len(arguments)
+    else:
+        if family == "dirichlet" and len(nodes) == 1:
+            nodes = reader.items(nodes)
+        elif family in named.OVER_VECTORS:
+            raise Fault(f"{family} takes one list, as in {family}([1, 2, 3])", call)
+        else:
+            named.check_count(call)
+        arguments = [reader.number(node) for node in nodes]
+    named.check_arguments(family, arguments, nodes)
+    return Named(family, tuple(arguments))
+
+
+def _choice(branches: list[tuple[Expr, Body]], otherwise: Body) -> Body:
+    if isinstance(otherwise, Choice):
+        return Choice((*branches, *otherwise.branches), otherwise.otherwise)
+    return Choice(tuple(branches), otherwise) if branches else otherwise
+
+
+def _certain_row(reader: Reader, child: Variable, node: Node) -> Body:
+    """A level or a value with certainty, unless it looks like a probability that lost its row."""
+    if type(node) is Name and node.text not in child.positions and not reader.symbol_at(node):
+        if node.text in named.SIGNATURES:
+            return _named(reader, child, Call(node.start, node.end, node, []))
+    hint = "For a probability, write bernoulli(p) or a list such as [1 - p, p]."
+    try:
+        body = function_body(reader, child, node)
+    except Fault as fault:
+        if type(node) is Numeral and 0 < float(node.text) < 1 and child.is_discrete:
+            fault.hint = hint
+        raise
+    value = body.outcome if isinstance(body, Certain) else None
+    is_fraction = isinstance(value, Member) or (
+        isinstance(value, Apply) and value.operator == "logistic"
+    )
+    if is_fraction and child.is_discrete and not child.edges:
+        raise Fault(f"this is a number, not a distribution for {quote_name(child.name)}", node, hint)
+    return body
+
+
+def _named(reader: Reader, child: Variable, call: Call) -> Body:
+    family = call.function.text
+    if family == "uniform" and not call.arguments and child.is_discrete:
+        return Named("uniform")
+    over = named.SIGNATURES[family][0] if family in named.SIGNATURES else None
+    if over == "param":
+        raise Fault(f"{family} is a prior, for a param only", call.function)
+    on_levels = over == "levels" or (family == "binomial" and child.numbers is not None)
+    if over and not (child.is_discrete if on_levels else child.kind == over):
+        raise _wrong_type(child, family, call.function)
+    if family == "bernoulli" and sorted(child.numbers or ()) != [0, 1]:
+        hint = "Write a list instead, with one probability for each level."
+        message = f"bernoulli needs {quote_name(child.name)} to be bool, or to have the levels 0 and 1"
+        raise Fault(message, call.function, hint)
+    body = distribution_call(reader, call, child)
+    if family == "binomial" and math.isnan(sum(numbers_of(child, body) or ())):
+        message = f"this binomial gives numbers that are not levels of {quote_name(child.name)}"
+        raise Fault(message, call, "Its levels must run from 0 to n.")
+    return body
+
+
+def _wrong_type(child: Variable, what: str, at: Node) -> Fault:
+    name = quote_name(child.name)
+    over = named.SIGNATURES.get(what, ("levels",))[0]
+    needs = "a variable with levels" if over == "levels" else f"a {over} variable"
+    hint = "" if over == "levels" else f"To use it, declare var {name} : {over}."
+    return Fault(f"{what} is for {needs}, but {name} is {child.kind}", at, hint)
+
+
+def _simplex(reader: Reader, child: Variable, parameter: Parameter, node: Node) -> Body:
+    size, components = len(child.levels), parameter.components
+    names = quote_name(parameter.name), quote_name(child.name)
+    if len(components) != size:
+        has = f"{size} levels" if size else "no levels yet"
+        raise Fault(f"{names[0]} has {len(components)} components, but {names[1]} has {has}", node)
+    if components != child.levels and set(components) == set(child.levels):
+        hint = f"Declare them in the order {', '.join(components)}."
+        raise Fault(f"{names[1]} shares {names[0]}, but has its levels in another order", node, hint)
+    return members.select(reader, parameter, node, len(parameter.axes), Simplex, _choice)
+
+
+def _learned(reader: Reader, call: Call) -> Unknown:
+    family = spelled(call.arguments[0]) if call.arguments else None
+    if family not in LEARNED_FAMILIES:
+        hint = nearest_hint(family or "", LEARNED_FAMILIES, "families")
+        raise Fault(f"unknown family {family}" if family else "learn needs a family", call, hint)
+    options: dict[str, float] = {}
+    for item in call.arguments[1:]:
+        pair = parts_of(item, ":")
+        if not pair or type(pair[0]) is not Name:
+            raise Fault("an option has a name and a value, as in hidden: 16", item)
+        if pair[0].text in options:
+            raise Fault(f"{pair[0].text} is given twice", item)
+        options[pair[0].text] = reader.constant(pair[1], "an option")
+    return Unknown(family, tuple(options.items()))
+
+
+def _tabulated(child: Variable, body: Body) -> list[float]:
+    from ppl.ir.model import ModelIR
+    from ppl.ir.parts import Conditional
+    from ppl.ir.weights import tabulate
+
+    return list(tabulate(ModelIR((child,)), Conditional(child.name, (), body)).tolist())

@@ -1,0 +1,139 @@
+"""Comparisons, in which a name may be a level and a variable may compare by text or by value."""
+
+from __future__ import annotations
+
+import operator as python_operator
+from typing import TYPE_CHECKING, cast
+
+from ppl.ir.expressions import Apply, Expr, InLevels, Number, Operator, Rank, SameLevel, Value
+from ppl.ir.variables import Variable
+from ppl.language.checking.folding import among, apply, choose
+from ppl.language.checking.levels import levels_at, not_a_level, written_level
+from ppl.language.source import Fault
+from ppl.language.spelling import number_text, quote_name
+from ppl.language.syntax import Form, Name, Node, parts_of, spelled, ungrouped
+
+if TYPE_CHECKING:
+    from ppl.language.checking.expressions import Reader
+
+MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_ORDERS = {
+    "<": python_operator.lt, "<=": python_operator.le,
+    ">": python_operator.gt, ">=": python_operator.ge,
+}  # fmt: skip
+
+
+def compare(reader: Reader, sign: str, left: Node, right: Node) -> Expr:
+    if sign == "in":
+        return _one_of(reader, left, right)
+    if sign == "!=" and reader.variable_at(ungrouped(left)):
+        equal = compare(reader, "=", left, right)
+        if isinstance(equal, Apply) and equal.operator == "=":
+            return Apply("!=", equal.operands)
+        return reader.negated(equal)
+    if (choice := parts_of(ungrouped(left), "if")) and _needs_text(reader, left, right):
+        taken, last = reader.branches(choice)
+        tests = [(test, compare(reader, sign, result, right)) for test, result in taken]
+        return choose(tests, compare(reader, sign, last, right))
+    if (choice := parts_of(ungrouped(right), "if")) and _needs_text(reader, left, right):
+        taken, last = reader.branches(choice)
+        tests = [(test, compare(reader, sign, left, result)) for test, result in taken]
+        return choose(tests, compare(reader, sign, left, last))
+    variable = reader.variable_at(ungrouped(left))
+    if variable is None and (other := reader.variable_at(ungrouped(right))):
+        is_level = spelled(left) in other.positions and reader.symbol_at(left) is None
+        if is_level or isinstance(reader.number(left), Number):
+            return compare(reader, MIRRORED[sign], left=right, right=_as_value(reader, left))
+    if variable and variable.is_discrete:
+        return _discrete(reader, sign, variable, right)
+    return apply(cast(Operator, sign), [reader.number(left), reader.number(right)])
+
+
+def _as_value(reader: Reader, node: Node) -> Node:
+    """A declared name keeps its meaning on moving to the right, where levels come first."""
+    return Form(node.start, node.end, "()", [node]) if reader.symbol_at(node) else node
+
+
+def _needs_text(reader: Reader, *nodes: Node) -> bool:
+    """Whether any of these, or any result of an `if` among them, is not a number."""
+    for node in map(ungrouped, nodes):
+        if choice := parts_of(node, "if"):
+            taken, last = reader.branches(choice)
+            if _needs_text(reader, *(result for _, result in taken), last):
+                return True
+        elif variable := reader.variable_at(node):
+            if variable.is_discrete and variable.numbers is None:
+                return True
+        elif type(node) is Name and reader.symbol_at(node) is None:
+            return True
+    return False
+
+
+def _one_of(reader: Reader, left: Node, choices: Node) -> Expr:
+    items = parts_of(choices, "{}")
+    if not items:
+        raise Fault("a set needs at least one level", choices)
+    tests = [compare(reader, "=", left, item) for item in items]
+    variable = reader.variable_at(ungrouped(left))
+    simple = [test for test in tests if isinstance(test, InLevels)]
+    if variable and len(simple) == len(tests) and all(t.variable == variable.name for t in simple):
+        return among(variable, [level for test in simple for level in test.levels])
+    return apply("or", tests)
+
+
+def _discrete(reader: Reader, sign: str, variable: Variable, right: Node) -> Expr:
+    text = written_level(reader, variable, right)
+    if text is not None:
+        return _with_level(sign, variable, text, right)
+    other = reader.variable_at(ungrouped(right))
+    if other and other.is_discrete and (variable.numbers is None or other.numbers is None):
+        return _by_text(sign, variable, other, right)
+    value = reader.number(right)
+    if isinstance(value, Number) and (sign == "=" or variable.numbers is None):
+        if variable.edges and sign != "=":
+            return _at_edge(sign, variable, value.value, right)
+        found = levels_at(variable, value.value)
+        # A computed number may miss every level, as in a loop; a written one is a slip.
+        is_written = spelled(right) is not None and type(right) is not Name
+        if not found and (is_written or variable.numbers is None):
+            raise not_a_level(variable, number_text(value.value), right)
+        return among(variable, found) if sign == "=" else _with_level(sign, variable, found[0], right)
+    if variable.numbers is None:
+        message = f"the levels of {quote_name(variable.name)} are not numbers"
+        raise Fault(message, right, "Compare it with one of its levels.")
+    return Apply(cast(Operator, sign), (Value(variable.name), value))
+
+
+def _with_level(sign: str, variable: Variable, level: str, at: Node) -> Expr:
+    if sign == "=":
+        return InLevels(variable.name, (level,))
+    if not variable.levels:
+        raise Fault(f"the levels of {quote_name(variable.name)} have no order until they are known", at)
+    position = variable.positions[level]
+    if variable.numbers is not None:
+        bound = Number(variable.numbers[position])
+        return Apply(cast(Operator, sign), (Value(variable.name), bound))
+    holds = _ORDERS[sign]
+    return among(variable, [one for n, one in enumerate(variable.levels) if holds(n, position)])
+
+
+def _by_text(sign: str, left: Variable, right: Variable, at: Node) -> Expr:
+    names = f"{quote_name(left.name)} and {quote_name(right.name)}"
+    if sign == "=":
+        if left.levels and right.levels and left.positions.keys().isdisjoint(right.levels):
+            raise Fault(f"{names} have no level in common", at)
+        return SameLevel(left.name, right.name)
+    if left.levels != right.levels or not left.levels:
+        raise Fault(f"{sign} needs {names} to have the same levels, in the same order", at)
+    return Apply(cast(Operator, sign), (Rank(left.name), Rank(right.name)))
+
+
+def _at_edge(sign: str, variable: Variable, number: float, at: Node) -> Expr:
+    edges = variable.edges if variable.edges[-1] == float("inf") else variable.edges[:-1]
+    if sign not in ("<", ">=") or number not in edges:
+        name = quote_name(variable.name)
+        hint = f"Use < or >= with one of {', '.join(map(number_text, edges))}."
+        message = f"the bins of {name} cannot tell whether {name} {sign} {number_text(number)}"
+        raise Fault(message, at, hint)
+    cut = edges.index(number)
+    return among(variable, variable.levels[:cut] if sign == "<" else variable.levels[cut:])

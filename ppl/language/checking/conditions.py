@@ -1,0 +1,143 @@
+"""What follows the `|` of a query, or `observe`: findings and interventions."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ppl.ir.expressions import (
+    Apply,
+    Expr,
+    InLevels,
+    Let,
+    Number,
+    Value,
+    parameters_in,
+    variables_in,
+)
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import Finding, Intervention, Likelihood, Measured
+from ppl.language.checking import bodies, vectors
+from ppl.language.checking.expressions import Reader
+from ppl.language.checking.folding import among
+from ppl.language.parsing.scanner import QUOTED
+from ppl.language.source import Fault, Source, Spanned
+from ppl.language.spelling import quote_name
+from ppl.language.syntax import Call, Chain, Node, ungrouped
+
+Claim = Expr | Likelihood | Measured
+Condition = tuple[tuple[Finding, ...], tuple[Intervention, ...]]
+
+
+def read_condition(reader: Reader, model: ModelIR, nodes: Sequence[Node]) -> Condition:
+    findings: list[Finding] = []
+    interventions: dict[str, Intervention] = {}
+    failures = reader.source.failures
+    for node in conjuncts(nodes):
+        with reader.source:
+            if not (isinstance(node, Call) and node.function.text == "do"):
+                findings += _findings(reader, model, node)
+                continue
+            if not node.arguments:
+                raise Fault("do needs a variable and its value, as in do(Rain = true)", node)
+            for argument in conjuncts(node.arguments):
+                for finding in _findings(reader, model, argument):
+                    action = _intervention(reader, model, finding.claim, argument)
+                    if model.variable[action.variable].is_input:
+                        findings.append(finding)  # nothing causes an input: to set it is to see it
+                    elif interventions.setdefault(action.variable, action) != action:
+                        raise Fault(f"{quote_name(action.variable)} is set twice", argument)
+    if reader.source.failures > failures:
+        raise Fault
+    return tuple(findings), tuple(interventions.values())
+
+
+def conjuncts(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        inner = ungrouped(node)
+        if isinstance(inner, Chain) and inner.operators[0] == "and":
+            yield from conjuncts(inner.operands)
+        else:
+            yield node
+
+
+def text_of(source: Source, node: Spanned) -> str:
+    """A node as it was written, on one line and without comments."""
+    text = source.text[node.start : node.end]
+    if "\n" not in text:
+        return text
+    return re.sub(rf"({QUOTED})|(?:\s|#[^\n]*)+", lambda match: match[1] or " ", text)
+
+
+def _findings(reader: Reader, model: ModelIR, node: Node) -> list[Finding]:
+    claims: list[Claim] = []
+    members = list(reader.spread([node]))
+    if isinstance(node, Call) and node.function.text == "likelihood":
+        claims.append(_likelihood(reader, node))
+    else:
+        for member in members:
+            claims += (_claim(model, part, node) for part in _parts(reader.condition(member)))
+    if len(claims) == 1 and not reader.source.loop:
+        return [Finding(claims[0], text_of(reader.source, node))]
+    from ppl.language.printing.queries import claim_text
+
+    return [Finding(claim, claim_text(model, claim)) for claim in claims]
+
+
+def _parts(condition: Expr) -> Sequence[Expr]:
+    while isinstance(condition, Let):
+        condition = condition.expression
+    is_conjunction = isinstance(condition, Apply) and condition.operator == "and"
+    return condition.operands if is_conjunction and isinstance(condition, Apply) else [condition]
+
+
+def _claim(model: ModelIR, condition: Expr, node: Node) -> Claim:
+    """A condition in the form that backends look for."""
+    match condition:
+        case InLevels():
+            return condition
+        case Apply("=", (Value(name), Number(value))) if not model.variable[name].is_discrete:
+            bodies.check_value(model.variable[name], value, node)
+            return Measured(name, value)
+    names = variables_in(condition)
+    if len(names) != 1 or not model.variable[names[0]].levels or parameters_in(condition):
+        return condition
+    from ppl.ir.evaluate import Evaluator
+
+    variable = model.variable[names[0]]
+    with np.errstate(all="ignore"):
+        holds = Evaluator(model, {variable.name: np.arange(len(variable.levels))})(condition)
+    if np.isnan(holds).any() or not holds.any():
+        return condition
+    return among(variable, [variable.levels[at] for at in np.flatnonzero(holds)])
+
+
+def _likelihood(reader: Reader, call: Call) -> Likelihood:
+    if len(call.arguments) != 2 or not vectors.is_vector(call.arguments[1]):
+        hint = "Write it as in likelihood(Rain, [0.2, 0.8])."
+        raise Fault("likelihood takes a variable and a list of weights", call, hint)
+    variable, node = reader.variable(call.arguments[0]), call.arguments[1]
+    if not variable.is_discrete:
+        raise Fault(f"{quote_name(variable.name)} has no levels to weigh", call.arguments[0])
+    entries = vectors.entries(reader, variable, node)
+    weights = [entry.value for entry in entries if isinstance(entry, Number)]
+    if len(weights) < len(entries) or not all(0 <= weight < math.inf for weight in weights):
+        raise Fault("the weights of a likelihood are finite constants, 0 or more", node)
+    return Likelihood(variable.name, tuple(weights))
+
+
+def _intervention(reader: Reader, model: ModelIR, claim: Claim, node: Node) -> Intervention:
+    match claim:
+        case InLevels(name, (level,)):
+            action = Intervention(name, level)
+        case Measured(name, value):
+            action = Intervention(name, value)
+        case _:
+            raise Fault("do sets a variable to one value, as in do(Rain = true)", node)
+    in_factors = model.derived("in factors", lambda: {n for f in model.factors for n in f.scope})
+    if name in in_factors and not model.variable[name].is_input:
+        message = f"do cannot set {quote_name(name)}, which stands in a factor or feature"
+        hint = f"Factors have no direction to cut. To observe it, write {reader.source.excerpt(node)}."
+        raise Fault(message, node, hint)
+    return action

@@ -1,0 +1,308 @@
+"""Checks expressions and turns them into the IR's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import cast
+
+from ppl.errors import nearest_hint
+from ppl.ir.expressions import Apply, Expr, InLevels, Let, Number, Operator, SameLevel, Value
+from ppl.ir.parts import Parameter
+from ppl.ir.variables import Variable
+from ppl.language.checking import comparisons, members
+from ppl.language.checking.folding import FALSE, TRUE, among, apply, choose
+from ppl.language.checking.named import SIGNATURES
+from ppl.language.checking.scope import Pending, Scope, Symbol
+from ppl.language.parsing.builder import numerals_in
+from ppl.language.source import Fault
+from ppl.language.spelling import member_name, number_text, quote_level, quote_name
+from ppl.language.syntax import Call, Chain, Form, Indexed, Name, Node, Numeral, Numerals, parts_of
+
+MAX_DEPTH = 100  # of an expression with its `let`s: backends recurse over it
+
+_UNARY = ("exp", "log", "sqrt", "abs", "logistic")
+_FOLDS: dict[str, Operator] = {"sum": "+", "any": "or", "all": "and", "min": "min", "max": "max"}
+FUNCTIONS = (*_UNARY, *_FOLDS)
+_LOGICAL = frozenset(("and", "or", "not", *comparisons.MIRRORED))
+_MISPLACED = {
+    "?": "? stands for a whole row, distribution or weight, and not for a part of one",
+    "[]": "a list cannot stand for one number",
+    "{}": "a set cannot stand for one number",
+    "..": "a slice cannot stand for one value; use it in sum, any, all, min or max",
+    ":": "a label cannot stand here",
+}
+
+
+class Reader:
+    """Reads the expressions of one text."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.source = scope.source
+        self.lets: list[Let] = []  # each after those that it uses
+        self.axes: dict[tuple[str, int], Variable] = {}
+        self._depth = self._deepest = 0
+        self._heights: dict[str, int] = {}
+        self._resolving: list[str] = []
+        self._let_is_condition: dict[str, bool] = {}
+
+    def number(self, node: Node) -> Expr:
+        if type(node) is Numeral:
+            return Number(float(node.text))
+        self._descend(1, node)
+        self._depth += 1
+        try:
+            result = self._number(node)
+        finally:
+            self._depth -= 1
+        if type(result) is Number and math.isnan(result.value):
+            raise Fault(f"{self.source.excerpt(node)} is undefined", node)
+        return result
+
+    def constant(self, node: Node, what: str) -> float:
+        result = self.number(node)
+        if not isinstance(result, Number):
+            raise Fault(f"{what} must be a constant, and {self.source.excerpt(node)} is not", node)
+        return result.value
+
+    def whole(self, node: Node, what: str) -> int:
+        value = self.constant(node, what)
+        if not abs(value) < 1e15 or abs(value - round(value)) > 1e-9:
+            problem = "a whole number" if abs(value) < 1e15 else "smaller than 1e15"
+            raise Fault(f"{what} must be {problem}, and this is {number_text(value)}", node)
+        return round(value)
+
+    def extent(self, ends: Sequence[Node]) -> range:
+        low, high = (self.whole(end, "the end of a range") for end in ends)
+        return range(low, high + 1)
+
+    def condition(self, node: Node) -> Expr:
+        variable = self.variable_at(node)
+        if variable and variable.is_discrete and not variable.is_bool:
+            name, level = quote_name(variable.name), quote_level((*variable.levels, "level")[0])
+            hint = f"Compare it with a level, as in {name} = {level}."
+            raise Fault(f"{name} is not bool, so it is no condition by itself", node, hint)
+        result = self.number(node)
+        if not self.is_condition(result):
+            text = self.source.excerpt(node)
+            raise Fault(f"{text} is a number, not a condition", node, "Compare it with something.")
+        return InLevels(result.variable, ("true",)) if type(result) is Value else result
+
+    def is_condition(self, expression: Expr) -> bool:
+        match expression:
+            case Apply("if", (_, first, second)):
+                return self.is_condition(first) and self.is_condition(second)
+            case Apply(operator):
+                return operator in _LOGICAL
+            case Let(name, inner):
+                if name not in self._let_is_condition:
+                    self._let_is_condition[name] = self.is_condition(inner)
+                return self._let_is_condition[name]
+            case Value(name):
+                return self.scope.variable(name).is_bool
+        return isinstance(expression, InLevels | SameLevel) or expression in (TRUE, FALSE)
+
+    def negated(self, condition: Expr) -> Expr:
+        if isinstance(condition, InLevels):
+            variable, chosen = self.scope.variable(condition.variable), set(condition.levels)
+            if others := [level for level in variable.levels if level not in chosen]:
+                return among(variable, others)
+        return apply("not", [condition])
+
+    def branches(self, parts: Sequence[Node]) -> tuple[list[tuple[Expr, Node]], Node]:
+        """The branches of an `if` that can be taken; so `if t > 1 then X[t - 1] ...` is sound."""
+        taken: list[tuple[Expr, Node]] = []
+        for test, result in zip(parts[:-1:2], parts[1::2], strict=True):
+            condition = self.condition(test)
+            if condition == TRUE:
+                return taken, result
+            if condition != FALSE:
+                taken.append((condition, result))
+        return taken, parts[-1]
+
+    def name_of(self, node: Node) -> str:
+        """The name that a reference with constant indexes spells."""
+        if type(node) is Indexed:
+            indexes = [self.whole(index, "the index of a family") for index in node.indexes]
+            return member_name(node.family.text, indexes)
+        if type(node) is not Name:
+            raise Fault(f"expected a name, but found {self.source.excerpt(node)}", node)
+        return node.text
+
+    def symbol_at(self, node: Node) -> Symbol | None:
+        """What a node refers to, if it is a declared name or a member of a family or `param`."""
+        if type(node) is Name:
+            if node.text in self.source.loop:
+                return Number(float(self.source.loop[node.text]))
+            return self.scope.symbols.get(node.text)
+        if type(node) is not Indexed:
+            return None
+        whole = self.scope.symbols.get(node.family.text)
+        if isinstance(whole, Parameter):
+            return whole
+        name = self.name_of(node)
+        if name not in self.scope.symbols:
+            raise self.scope.unknown(name, node)
+        return self.scope.symbols[name]
+
+    def variable_at(self, node: Node) -> Variable | None:
+        symbol = self.symbol_at(node)
+        return symbol if isinstance(symbol, Variable) else None
+
+    def variable(self, node: Node) -> Variable:
+        symbol = self.symbol_at(node)
+        if symbol is None:
+            raise self.scope.unknown(self.name_of(node), node)
+        if not isinstance(symbol, Variable):
+            kind = "a param" if isinstance(symbol, Parameter) else "a name for a value"
+            hint = "It can be used in any expression, without being listed."
+            raise Fault(f"{self.source.excerpt(node)} is {kind}, not a variable", node, hint)
+        return symbol
+
+    def spread(self, nodes: Sequence[Node], budget: str = "members of slices") -> Iterator[Node]:
+        """The nodes, with each slice replaced by its members."""
+        for node in nodes:
+            if type(node) is not Indexed or not any(parts_of(at, "..") for at in node.indexes):
+                yield node
+                continue
+            extents = [self.extent(e) if (e := parts_of(at, "..")) else None for at in node.indexes]
+            size = math.prod(len(extent) for extent in extents if extent is not None)
+            self.scope.spend(budget, size, node)
+            axes = (
+                [at] if extent is None else [Numeral(at.start, at.end, str(i)) for i in extent]
+                for at, extent in zip(node.indexes, extents, strict=True)
+            )
+            for indexes in product(*axes) if size else ():
+                yield Indexed(node.start, node.end, node.family, list(indexes))
+
+    def items(self, nodes: Sequence[Node]) -> list[Node]:
+        """The items of a list, of a slice, or of several arguments."""
+        if len(nodes) == 1 and type(nodes[0]) is Numerals:
+            return numerals_in(nodes[0])
+        inner = parts_of(nodes[0], "[]") if len(nodes) == 1 else None
+        return list(self.spread(nodes if inner is None else inner))
+
+    def resolve(self, name: str, at: Node) -> Expr:
+        """The value of a `const` or `let`, worked out on first use so that order is free."""
+        symbol = self.scope.symbols.get(name)
+        if isinstance(symbol, Pending):
+            symbol = self._define(name, symbol, at)
+        if isinstance(symbol, Let):
+            self._descend(self._heights.get(name, 0), at)
+            return symbol.expression if isinstance(symbol.expression, Number) else symbol
+        if not isinstance(symbol, Number):
+            raise Fault
+        return symbol
+
+    def _define(self, name: str, pending: Pending, at: Node) -> Number | Let:
+        if name in self._resolving:
+            cycle = " -> ".join([*self._resolving[self._resolving.index(name) :], name])
+            raise Fault(f"these names are defined in a cycle: {cycle}", at)
+        body, outer = cast(Node, pending.definition.body), (self.source.loop, self._deepest)
+        self.source.loop, self._deepest = pending.loop, self._depth
+        self._resolving.append(name)
+        symbol: Number | Let | None = None
+        with self.source:
+            if pending.definition.kind == "const":
+                symbol = Number(self.constant(body, "a const"))
+            else:
+                symbol = Let(name, self.number(body))
+                self.lets.append(symbol)
+        self._heights[name] = self._deepest - self._depth
+        self.source.loop, self._deepest = outer
+        self._resolving.pop()
+        if symbol is None:
+            del self.scope.symbols[name]
+            self.scope.doubtful.add(name)
+            raise Fault
+        self.scope.symbols[name] = symbol
+        return symbol
+
+    def _descend(self, height: int, at: Node) -> None:
+        if self._depth + height > self._deepest:
+            self._deepest = self._depth + height
+        if self._depth + height > MAX_DEPTH:
+            hint = "Write it more flatly: a long sum or a long chain of `else if` costs no depth."
+            raise self.source.stop(f"this is nested more than {MAX_DEPTH} deep", at, hint)
+
+    def _number(self, node: Node) -> Expr:
+        if isinstance(node, Name | Indexed):
+            return self._reference(node)
+        if isinstance(node, Chain):
+            return self._chain(node)
+        if isinstance(node, Call):
+            return self._call(node)
+        if not isinstance(node, Form) or node.kind in _MISPLACED:
+            raise Fault(_MISPLACED[node.kind if isinstance(node, Form) else "[]"], node)
+        match node.kind:
+            case "()":
+                return self.number(node.parts[0])
+            case "not":
+                return self.negated(self.condition(node.parts[0]))
+            case "neg" | "^":
+                return apply(node.kind, [self.number(part) for part in node.parts])
+            case "if":
+                taken, last = self.branches(node.parts)
+                return choose([(test, self.number(one)) for test, one in taken], self.number(last))
+        return comparisons.compare(self, node.kind, *node.parts)
+
+    def _reference(self, node: Name | Indexed) -> Expr:
+        symbol = self.symbol_at(node)
+        if isinstance(symbol, Number):
+            return symbol
+        if isinstance(symbol, Variable):
+            if symbol.is_discrete and symbol.numbers is None:
+                name = quote_name(symbol.name)
+                hint = f"A comparison counts as 0 or 1: ({name} = {(*symbol.levels, 'level')[0]})."
+                raise Fault(f"the levels of {name} are not numbers", node, hint)
+            return Value(symbol.name)
+        if isinstance(symbol, Parameter):
+            return members.number(self, symbol, node)
+        name = self.name_of(node)
+        if symbol is not None:
+            return self.resolve(name, node)
+        if name in ("true", "false"):
+            return TRUE if name == "true" else FALSE
+        raise self.scope.unknown(name, node)
+
+    def _chain(self, node: Chain) -> Expr:
+        first = node.operators[0]
+        if first in ("and", "or"):
+            conditions = []
+            for operand in node.operands:
+                conditions.append(self.condition(operand))
+                if conditions[-1] == (TRUE if first == "or" else FALSE):
+                    break
+            return apply(cast(Operator, first), conditions)
+        head, *rest = map(self.number, node.operands)
+        if node.operators == ["-"]:
+            return apply("-", [head, *rest])
+        self._descend(node.operators.count("/"), node)
+        terms = [head]
+        for operator, term in zip(node.operators, rest, strict=True):
+            if operator == "/":
+                terms = [apply("/", [apply("*", terms), term])]
+            else:
+                terms.append(apply("neg", [term]) if operator == "-" else term)
+        return apply("+" if first in "+-" else "*", terms)
+
+    def _call(self, node: Call) -> Expr:
+        name = node.function.text
+        if name in _UNARY:
+            if len(node.arguments) != 1:
+                raise Fault(f"{name} takes one number, not {len(node.arguments)}", node)
+            return apply(cast(Operator, name), [self.number(node.arguments[0])])
+        if name in _FOLDS:
+            read = self.condition if name in ("any", "all") else self.number
+            operands = [read(item) for item in self.items(node.arguments)]
+            if not operands and (name in ("min", "max") or not node.arguments):
+                raise Fault(f"{name} needs at least one value", node)
+            return apply(_FOLDS[name], operands or [TRUE if name == "all" else FALSE])
+        if name in SIGNATURES:
+            hint = "Give it to a variable with ~, and use that variable here."
+            raise Fault(f"{name} is a distribution, not a number", node.function, hint)
+        if name in ("do", "likelihood"):
+            hint = "It goes after the | of a query, as an item of its own."
+            raise Fault(f"{name}(...) cannot stand here", node.function, hint)
+        hint = nearest_hint(name, FUNCTIONS, "functions")
+        raise Fault(f"unknown function {name}", node.function, hint)

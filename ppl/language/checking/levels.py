@@ -1,0 +1,97 @@
+"""Finds the levels that a name, a number or an expression picks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl.errors import nearest_hint
+from ppl.ir.expressions import Level, LevelOf, Number, Outcome
+from ppl.ir.operators import nearly_equal
+from ppl.ir.variables import Variable
+from ppl.language.source import Fault, Spanned
+from ppl.language.spelling import number_text, quote_level, quote_name
+from ppl.language.syntax import Name, Node, spelled, ungrouped
+
+if TYPE_CHECKING:
+    from ppl.language.checking.expressions import Reader
+
+
+def not_a_level(variable: Variable, text: str, at: Spanned) -> Fault:
+    hint = nearest_hint(text, map(quote_level, variable.levels), "levels")
+    if variable.edges and text.lstrip("-")[:1] in tuple("0123456789i"):
+        return Fault(f"{text} lies outside the bins of {quote_name(variable.name)}", at, hint)
+    return Fault(f"{quote_level(text)} is not a level of {quote_name(variable.name)}", at, hint)
+
+
+def written_level(reader: Reader, variable: Variable, node: Node) -> str | None:
+    """The level that a node spells. Levels still to come from data are taken on trust."""
+    text = spelled(node)
+    if text is None or text in variable.positions:
+        return text
+    if not variable.levels and reader.symbol_at(node) is None:
+        return text
+    if type(node) is Name and reader.symbol_at(node) is None:
+        if text in ("true", "false") and not node.quoted and variable.numbers == (0.0, 1.0):
+            return None
+        raise Fault() if text in reader.scope.doubtful else not_a_level(variable, text, node)
+    return None
+
+
+def levels_at(variable: Variable, number: float) -> list[str]:
+    """The levels that equal a number, or the bin that holds it."""
+    if variable.edges:
+        position = variable.bin_of(number)
+        return [] if position is None else [variable.levels[position]]
+    if variable.numbers is None:
+        text = number_text(number)
+        return [text] if text in variable.positions or not variable.levels else []
+    with np.errstate(all="ignore"):
+        equal = nearly_equal(np.asarray(variable.numbers), number, np)
+    return [variable.levels[position] for position in np.flatnonzero(equal)]
+
+
+def level(reader: Reader, variable: Variable, node: Node) -> str:
+    """The one level that a name or a constant picks."""
+    text = written_level(reader, variable, node)
+    if text is not None:
+        return text
+    if type(node) is Name and reader.variable_at(node):
+        raise not_a_level(variable, node.text, node)
+    return _level_of_number(variable, reader.constant(node, "a level"), node)
+
+
+def outcome(reader: Reader, variable: Variable, node: Node) -> Outcome:
+    """What picks one of a variable's levels: a level, another variable, or a number."""
+    text = written_level(reader, variable, node)
+    if text is not None:
+        return Level(text)
+    name, other = quote_name(variable.name), reader.variable_at(ungrouped(node))
+    by_value = bool(variable.edges) or variable.numbers is not None
+    if other and other.is_discrete:
+        shared = sum(level in variable.positions for level in other.levels)
+        if shared == len(other.levels) or not variable.levels:
+            return LevelOf(other.name)
+        if not (by_value and other.numbers):
+            if shared:
+                return LevelOf(other.name)
+            raise Fault(f"{quote_name(other.name)} and {name} have no level in common", node)
+    value = reader.number(node)
+    if isinstance(value, Number):
+        return Level(_level_of_number(variable, value.value, node))
+    if not by_value and variable.levels:
+        first, last = map(quote_level, (variable.levels[0], variable.levels[-1]))
+        hint = f"Name the levels, as in: if condition then {first} else {last}."
+        raise Fault(f"this gives a number, but the levels of {name} are not numbers", node, hint)
+    return value
+
+
+def _level_of_number(variable: Variable, number: float, node: Node) -> str:
+    text = number_text(number)
+    found = [text] if text in variable.positions else levels_at(variable, number)
+    if len(found) > 1:
+        raise Fault(f"{text} could be any of the levels {', '.join(found)}", node, "Spell one.")
+    if not found:
+        raise not_a_level(variable, spelled(node) or text if type(node) is not Name else text, node)
+    return found[0]

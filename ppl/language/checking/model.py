@@ -1,0 +1,224 @@
+"""Checks a whole file, in passes, so that its statements may come in any order."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ppl.ir.expressions import Number, parameters_in
+from ppl.ir.graph import find_cycle
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Distribution, Factor, Parameter
+from ppl.ir.queries import Finding, Query
+from ppl.language.checking import parameters, parts
+from ppl.language.checking.conditions import read_condition
+from ppl.language.checking.declarations import declare_variables
+from ppl.language.checking.expressions import Reader
+from ppl.language.checking.loops import unrolled
+from ppl.language.checking.queries import read_query
+from ppl.language.checking.scope import Pending, Scope
+from ppl.language.parsing.scanner import NAME, QUOTED
+from ppl.language.source import Fault, Source, Span, Spanned
+from ppl.language.spelling import quote_name, unquote
+from ppl.language.syntax import Declaration, Definition, Line, Question, Weights
+
+
+class _Step(NamedTuple):
+    line: Line
+    loop: dict[str, int]
+
+
+def check_model(source: Source, lines: Sequence[Line]) -> ModelIR:
+    """The model that the lines define. It is sound only if the source has no faults."""
+    return _Checker(source).check(lines)
+
+
+class _Checker:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.scope = Scope(source)
+        self.reader = Reader(self.scope)
+        self.steps: dict[str, list[_Step]] = {}
+        self.failed: set[int] = set()  # where statements start that need no second report
+        self.excused: set[str] = set()  # may have a distribution in a statement with a fault
+        self.title = ""
+        self.defined_at: dict[str, Spanned] = {}
+        self.parents: dict[str, Sequence[str]] = {}
+        self.parameters: dict[str, Parameter] = {}
+        self.distributions: list[Distribution] = []
+        self.factors: list[Factor] = []
+
+    def check(self, lines: Sequence[Line]) -> ModelIR:
+        self._sort(lines)
+        self._run("model", self._entitle, declares=True)
+        self._run("var", lambda line: declare_variables(self.reader, line), declares=True)
+        self._run("let", self._abbreviate, declares=True)
+        self._declare_parameters()
+        for name, symbol in list(self.scope.symbols.items()):
+            if isinstance(symbol, Pending):
+                with self.source:
+                    self.reader.resolve(name, symbol.definition.subject)
+        self._run("param", self._give_prior)
+        self._run("~", self._define)
+        self._run("factor", self._weigh)
+        self._check_graph()
+        constants = [(n, s.value) for n, s in self.scope.symbols.items() if isinstance(s, Number)]
+        model = ModelIR(
+            tuple(self.scope.variables()),
+            tuple(self.distributions),
+            tuple(self.factors),
+            tuple(self.parameters.values()),
+            name=self.title,
+            constants=tuple(constants),
+            lets=tuple(self.reader.lets),
+        )
+        return self._with_questions(model)
+
+    def _sort(self, lines: Sequence[Line]) -> None:
+        """Run the loops, which need the constants, and sort statements into their passes."""
+        for line in lines:
+            if isinstance(line, Span):
+                self._doubt(line, declares=True)
+            elif isinstance(line, Definition) and line.kind == "const":
+                with self.source:
+                    self._abbreviate(line)
+        for line in unrolled(self.reader, lines):
+            kind = _pass_of(line)
+            if kind == "const" and self.source.loop:
+                self.source.report(Fault("a const cannot be declared in a loop", line, "Use let."))
+                kind = "broken"
+            if kind == "broken":
+                self._doubt(line, declares=True)
+            self.steps.setdefault(kind, []).append(_Step(line, self.source.loop))
+
+    def _run(self, kind: str, check: Callable[..., object], declares: bool = False) -> None:
+        for line, self.source.loop in self.steps.get(kind, ()):
+            if line.start in self.failed:
+                continue
+            try:
+                check(line)
+            except Fault as fault:
+                self.source.report(fault)
+                self.failed.add(line.start)
+                self._doubt(_heading(line), declares)
+        self.source.loop = {}
+
+    def _doubt(self, at: Spanned, declares: bool) -> None:
+        """Make no more complaints about the names in a faulty statement being left undefined."""
+        text = self.source.text[at.start : at.end]
+        words = re.finditer(rf"#.*|({QUOTED})|({NAME})", text)
+        names = {unquote(word[1]) if word[1] else word[2] for word in words if word.lastindex}
+        self.excused |= names
+        if declares:
+            self.scope.doubtful |= names
+
+    def _entitle(self, line: Definition) -> None:
+        if self.title:
+            raise Fault("a file holds one model, and this one already has a name", line)
+        self.title = self.reader.name_of(line.subject)
+
+    def _abbreviate(self, line: Definition) -> None:
+        name = self.reader.name_of(line.subject)
+        self.scope.declare(name, Pending(line, self.source.loop), line.subject)
+
+    def _declare_parameters(self) -> None:
+        self._run("param", lambda line: parameters.declare_parameter(self.reader, line), True)
+        symbols = self.scope.symbols.values()
+        unnamed = {s.name for s in symbols if isinstance(s, Parameter) and s.components}
+        if unnamed:
+            self._run("~", lambda line: parameters.name_components(self.reader, line, unnamed))
+
+    def _give_prior(self, line: Definition) -> None:
+        parameter = parameters.with_prior(self.reader, line)
+        self.parameters[parameter.name] = parameter
+
+    def _define(self, line: Definition) -> None:
+        child = self.reader.variable(line.subject)
+        name = quote_name(child.name)
+        if child.is_input:
+            message = f"{name} is an input, so it is always given and has no distribution"
+            raise Fault(message, line.subject, "To model it, declare it with var.")
+        if child.name in self.defined_at:
+            first = self.source.line_number(self.defined_at[child.name].start)
+            raise Fault(f"{name} already has a distribution, on line {first}", line.subject)
+        self.defined_at[child.name] = line.subject
+        try:
+            distribution = parts.distribution(self.reader, child, line)
+        except Fault:
+            with self.source:  # a cycle through the listed parents can still be found
+                listed = parts.listed_variables(self.reader, line.parents)
+                self.parents[child.name] = [parent.name for parent in listed]
+            raise
+        self.parents[child.name] = distribution.parents
+        self.distributions.append(distribution)
+
+    def _weigh(self, line: Weights) -> None:
+        if factor := parts.factor(self.reader, line):
+            self.factors.append(factor)
+
+    def _check_graph(self) -> None:
+        self._report_cycles(self.parents, self.defined_at.__getitem__, "parents")
+        priors = {n: parameters_in(*p.prior.arguments) for n, p in self.parameters.items()}
+        self._report_cycles(priors, self.scope.place_of, "priors")
+        covered = {name for factor in self.factors for name in factor.scope}
+        lacking: dict[Spanned, list[str]] = {}
+        for variable in self.scope.variables():
+            name = variable.name
+            if variable.is_input or name in self.defined_at or name in covered:
+                continue
+            if name not in self.excused and name.partition("[")[0] not in self.excused:
+                at = self.scope.place_of(name)
+                lacking.setdefault(Span(at.start, at.end), []).append(quote_name(name))
+        for at, names in lacking.items():
+            more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+            message = f"{', '.join(names[:5])}{more} {'have' if names[1:] else 'has'} no distribution"
+            hint = f"Give it one, as in {names[0]} ~ ?, or declare it with `input`."
+            self.source.report(Fault(message, at, hint))
+
+    def _report_cycles(
+        self, edges: Mapping[str, Sequence[str]], place_of: Callable[[str], Spanned], what: str
+    ) -> None:
+        remaining = dict(edges)
+        while cycle := find_cycle(remaining):
+            names = [quote_name(name) for name in cycle]
+            if len(names) > 60:
+                names[30:-30] = [f"({len(names) - 60:,} more)"]
+            last = max(map(place_of, cycle), key=lambda at: at.start)
+            hint = "Nothing can depend on itself. Remove one of these links."
+            if what == "parents":
+                hint += " For influence in both directions, use a factor."
+            self.source.report(Fault(f"the {what} form a cycle: {' -> '.join(names)}", last, hint))
+            # Statements in a loop may hold thousands of cycles, all for one reason.
+            remaining = {n: p for n, p in remaining.items() if place_of(n).start != last.start}
+
+    def _with_questions(self, model: ModelIR) -> ModelIR:
+        observations: list[Finding] = []
+        queries: list[Query] = []
+
+        def ask(line: Question) -> None:
+            if line.function:
+                queries.append(read_query(self.reader, model, line))
+                return
+            findings, interventions = read_condition(self.reader, model, line.given)
+            if interventions:
+                raise Fault("do belongs in a query, not in observe", line)
+            observations.extend(findings)
+
+        self._run("query", ask)
+        if not model.variables and not model.parameters and not self.source.failures:
+            hint = "Declare one, as in var Rain : bool."
+            self.source.report(Fault("the model has no variables", Span(0, 0), hint))
+        return replace(model, observations=tuple(observations), queries=tuple(queries))
+
+
+def _pass_of(line: Line) -> str:
+    if isinstance(line, Definition):
+        return {":=": "~", "ordered": "param"}.get(line.kind, line.kind)
+    return {Declaration: "var", Weights: "factor", Question: "query"}.get(type(line), "broken")
+
+
+def _heading(line: Line) -> Spanned:
+    """The part of a statement that names what it declares or defines."""
+    if isinstance(line, Declaration):
+        return Span(line.names[0].start, line.names[-1].end)
+    return line.subject if isinstance(line, Definition) else line

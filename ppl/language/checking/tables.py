@@ -1,0 +1,160 @@
+"""The rows of a table or a factor: their keys, and whether they cover everything once."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from ppl.ir.bodies import Key
+from ppl.ir.parts import Floats
+from ppl.ir.variables import Variable
+from ppl.language.checking import coverage, levels
+from ppl.language.checking.coverage import Pattern
+from ppl.language.checking.expressions import Reader
+from ppl.language.checking.loops import unrolled
+from ppl.language.parsing.builder import key_of
+from ppl.language.source import Fault, Span, Spanned
+from ppl.language.spelling import quote_level, quote_name
+from ppl.language.syntax import Node, PlainRow, Row, Rows, is_word, parts_of
+from ppl.limits import MAX_TABLE_ENTRIES
+
+T = TypeVar("T")
+
+
+class KeyedRows(Generic[T]):
+    """Checked rows. Any fault in them is reported, and then a silent one is raised."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        listed: Sequence[Variable],
+        table: Rows,
+        read_body: Callable[[Node], T],
+        title: str,
+        heading: Spanned,
+    ) -> None:
+        self._reader, self._listed, self._title, self._heading = reader, listed, title, heading
+        self.variables = [variable for variable in listed if variable.is_discrete]
+        # Levels that will come from data are numbered as the keys mention them.
+        self._positions = [v.positions if v.levels else {} for v in self.variables]
+        self.patterns: list[Pattern] = []
+        self.bodies: list[T] = []
+        source, rows, keys_are_sound = reader.source, [], True
+        failures = source.failures
+        for row in unrolled(reader, table.rows):
+            if not isinstance(row, PlainRow | Row):
+                source.report(Fault())
+                keys_are_sound = False
+                continue
+            rows.append(row)
+            with source:
+                self.patterns.append(self._pattern(row))
+            with source:
+                self.bodies.append(read_body(row.body))
+        if keys_are_sound and len(self.patterns) == len(rows):
+            self._winners = self._cover(rows).winners
+        if source.failures > failures:
+            raise Fault
+
+    def keyed(self) -> list[tuple[Key, T]]:
+        names = [list(positions) for positions in self._positions]
+
+        def key(pattern: Pattern) -> Key:
+            return tuple(
+                None if at is None else tuple(known[n] for n in ((at,) if type(at) is int else at))
+                for at, known in zip(pattern, names, strict=True)
+            )
+
+        return list(zip(map(key, self.patterns), self.bodies, strict=True))
+
+    def fits_array(self, width: int) -> bool:
+        """Whether to write the table out in full, with `width` numbers for each combination."""
+        if self._winners is None or not all(variable.levels for variable in self._listed):
+            return False
+        small = coverage.is_listable(self._winners.shape, len(self.patterns), width)
+        return small and self._winners.size * width <= MAX_TABLE_ENTRIES
+
+    def array(self, numbers: Sequence[object]) -> Floats:
+        assert self._winners is not None
+        rows = np.array(numbers, dtype=np.float64)
+        size = self._winners.size * rows[0].size
+        self._reader.scope.spend("table entries", size, self._heading)
+        return rows.take(self._winners, axis=0)
+
+    def _pattern(self, row: Row | PlainRow) -> Pattern:
+        if type(row) is PlainRow and '"' not in row.key:
+            texts = row.key.replace(" ", "").split(",")
+            if len(texts) == len(self._positions) and "_" not in texts:
+                pattern = tuple(map(dict.get, self._positions, texts))
+                if None not in pattern:
+                    return pattern
+        key = key_of(row)
+        if len(key) == 1 and is_word(key[0], "_"):
+            return (None,) * len(self.variables)
+        if len(key) == len(self._listed):
+            pairs = list(zip(self._listed, key, strict=True))
+            for variable, node in pairs:
+                if not variable.is_discrete and not is_word(node, "_"):
+                    message = f"{quote_name(variable.name)} has no levels, so its key must be _"
+                    raise Fault(message, node, "Choose by its value with if ... then ... else.")
+            key = [node for variable, node in pairs if variable.is_discrete]
+        if len(key) != len(self.variables):
+            raise self._wrong_length(key)
+        return tuple(map(self._entry, self.variables, self._positions, key))
+
+    def _entry(
+        self, variable: Variable, positions: dict[str, int], node: Node
+    ) -> int | tuple[int, ...] | None:
+        if is_word(node, "_"):
+            return None
+        items = parts_of(node, "{}")
+        if items == []:
+            raise Fault("a set needs at least one level", node)
+        if (sides := parts_of(node, "=")) and self._reader.variable_at(sides[0]) is variable:
+            level = self._reader.source.excerpt(sides[1])
+            raise Fault("a key holds only the level", node, f"Write {level} alone.")
+        found = [levels.level(self._reader, variable, item) for item in items or [node]]
+        chosen = [positions.setdefault(level, len(positions)) for level in dict.fromkeys(found)]
+        return chosen[0] if len(chosen) == 1 else tuple(chosen)
+
+    def _wrong_length(self, key: list[Node]) -> Fault:
+        at = Span(key[0].start, key[-1].end)
+        if not self._listed:
+            hint = "List the parents after |, or write one row, as in [yes: 0.3, no: 0.7]."
+            return Fault(f"{self._title} has no parents, so its rows can have no key", at, hint)
+        names = ", ".join(quote_name(variable.name) for variable in self._listed[:20])
+        message = f"this key has {len(key)} of the {len(self._listed)} entries that it needs"
+        if len(key) > len(self._listed):
+            message = f"this key has {len(key)} entries, but needs only {len(self._listed)}"
+        return Fault(message, at, f"Give one for each of {names}; _ stands for any level.")
+
+    def _cover(self, rows: Sequence[Row | PlainRow]) -> coverage.Coverage:
+        shape = [
+            len(variable.levels) or len(positions) + 1
+            for variable, positions in zip(self.variables, self._positions, strict=True)
+        ]
+        listable = coverage.is_listable(shape, len(rows)) and math.prod(shape) <= MAX_TABLE_ENTRIES
+        found = (coverage.by_listing if listable else coverage.by_search)(shape, self.patterns)
+        report = self._reader.source.report
+        for dead in found.dead:
+            key = key_of(rows[dead])
+            hint = "Earlier rows cover all of it, and the first match wins. Remove it or move it up."
+            report(Fault("this row can never match", Span(key[0].start, key[-1].end), hint))
+        if not found.decided:
+            message = f"the rows of {self._title} overlap too intricately to check"
+            report(Fault(message, self._heading, "End them with a row whose key is _."))
+        if found.missing:
+            gaps = "; nor for ".join(map(self._combination, found.missing))
+            more = (found.missing_count or 0) - len(found.missing)
+            message = f"{self._title} has no row for {gaps}" + f"; nor for {more:,} more" * (more > 0)
+            hint = "Add what is missing, or end with a row whose key is _ for all the rest."
+            report(Fault(message, self._heading, hint))
+        return found
+
+    def _combination(self, positions: Sequence[int]) -> str:
+        return ", ".join(
+            f"{quote_name(variable.name)} = "
+            + (quote_level(list(known)[at]) if at < len(known) else "any other level")
+            for variable, known, at in zip(self.variables, self._positions, positions, strict=True)
+        ) or "anything"

@@ -1,0 +1,164 @@
+"""Builds the syntax tree as the parser goes: one method for each rule of grammars/ppl.lark."""
+
+import re
+from typing import Any
+
+from lark import Token
+
+from ppl.language import syntax
+from ppl.language.parsing.scanner import NUMBER, PLAIN_LEVEL
+from ppl.language.source import Span
+from ppl.language.spelling import unquote
+from ppl.language.syntax import Definition, Form, Line, Name, Node, Numeral, Numerals, PlainRow
+
+_NUMBER = re.compile(NUMBER)
+_PLAIN_LEVEL = re.compile(PLAIN_LEVEL)
+
+Children = list[Any]  # tokens, nodes and lists of nodes, as the rule lays them out
+
+
+def numerals_in(vector: Numerals) -> list[Node]:
+    start = vector.start + 1
+    found = _NUMBER.finditer(vector.text)
+    return [Numeral(start + match.start(), start + match.end(), match[0]) for match in found]
+
+
+def key_of(row: syntax.Row | PlainRow) -> list[Node]:
+    """A row's key as nodes, which a plain row needs only off the quick path."""
+    if isinstance(row, syntax.Row):
+        return row.key
+    return [_plain(row.start + found.start(), found[0]) for found in _PLAIN_LEVEL.finditer(row.key)]
+
+
+def _plain(start: int, text: str) -> Node:
+    end = start + len(text)
+    if text[0] == "[":
+        return Numerals(start, end, text[1:-1])
+    if text[0] == '"':
+        return Name(start, end, text[1:-1], quoted=True)
+    is_number = text[0] in "-0123456789" or text == "inf"
+    return Numeral(start, end, text) if is_number else Name(start, end, text)
+
+
+def _span(children: Children) -> tuple[int, int]:
+    first, last = children[0], children[-1]
+    if type(last) is list:
+        last = last[-1]
+    start = first.start_pos if type(first) is Token else first.start
+    return start, last.start_pos + len(last) if type(last) is Token else last.end
+
+
+def _nodes(children: Children) -> Children:
+    return [child for child in children if type(child) is not Token]
+
+
+def _listed(children: Children) -> Children:
+    """The list among a rule's children, which may be left out."""
+    return next((child for child in children if type(child) is list), [])
+
+
+class Builder:
+    model = exprs = references = keys = indexes = items = staticmethod(_nodes)
+    condition = staticmethod(_listed)
+
+    def title(self, children: Children) -> Line:
+        return Definition(*_span(children), "model", children[1], [], children[1])
+
+    def declaration(self, children: Children) -> Line:
+        return syntax.Declaration(*_span(children), children[0] == "input", *_nodes(children))
+
+    def abbreviation(self, children: Children) -> Line:
+        return Definition(*_span(children), str(children[0]), children[1], [], children[3])
+
+    def prior(self, children: Children) -> Line:
+        return Definition(*_span(children), str(children[-4]), children[-3], [], children[-1])
+
+    def distribution(self, children: Children) -> Line:
+        kind, parents = str(children[-2]), _listed(children)
+        return Definition(*_span(children), kind, children[0], parents, children[-1])
+
+    def factor(self, children: Children) -> Line:
+        return syntax.Weights(*_span(children), children[1], children[2])
+
+    def feature(self, children: Children) -> Line:
+        return syntax.Weights(*_span(children), children[3], children[1])
+
+    def observation(self, children: Children) -> Line:
+        return syntax.Question(*_span(children), None, [], children[1])
+
+    def query(self, children: Children) -> Any:
+        return children[1]
+
+    def loop(self, children: Children) -> Line:
+        return syntax.Loop(*_span(children[:4]), children[1], children[3], _nodes(children[4:]))
+
+    def broken(self, children: Children) -> Line:
+        return Span(*_span(children))
+
+    def causes(self, children: Children) -> syntax.Rows:
+        return syntax.Rows(*_span(children), children[1].rows, children[0])
+
+    def table(self, children: Children) -> syntax.Rows:
+        return syntax.Rows(*_span(children), _nodes(children))
+
+    def keyed_row(self, children: Children) -> Line:
+        key, _, body = children
+        return syntax.Row(key[0].start, body.end, key, body)
+
+    def plain_row(self, children: Children) -> Line:
+        token = children[0]
+        key, _, body = token.rpartition(":")
+        body, end = body.lstrip(), token.start_pos + len(token)
+        return PlainRow(token.start_pos, end, key, _plain(end - len(body), body))
+
+    def question(self, children: Children) -> Line:
+        targets = children[2] if type(children[2]) is list else []
+        given = children[-2] if children[-3] == "|" else []
+        return syntax.Question(*_span(children), self.name(children), targets, given)
+
+    def star(self, children: Children) -> list[Node]:
+        return [Form(*_span(children), "star", [])]
+
+    def conditional(self, children: Children) -> Node:
+        return Form(*_span(children), "if", _nodes(children))
+
+    def chain(self, children: Children) -> Node:
+        return syntax.Chain(*_span(children), list(map(str, children[1::2])), children[::2])
+
+    def prefix(self, children: Children) -> Node:
+        return Form(*_span(children), "not" if children[0] == "not" else "neg", children[1:])
+
+    def binary(self, children: Children) -> Node:
+        return Form(*_span(children), str(children[1]).replace("==", "="), children[::2])
+
+    range = labelled = binary
+
+    def number(self, children: Children) -> Node:
+        return Numeral(*_span(children), str(children[0]))
+
+    def numbers(self, children: Children) -> Numerals:
+        return Numerals(*_span(children), children[0][1:-1])
+
+    def blank(self, children: Children) -> Node:
+        return Form(*_span(children), "?", [])
+
+    def call(self, children: Children) -> Node:
+        return syntax.Call(*_span(children), self.name(children), _listed(children))
+
+    def vector(self, children: Children) -> Node:
+        return Form(*_span(children), children[0] + children[-1], _listed(children))
+
+    set = vector
+
+    def group(self, children: Children) -> Node:
+        return Form(*_span(children), "()", [children[1]])
+
+    def indexed(self, children: Children) -> Node:
+        indexes = children[2] if len(children) > 2 else numerals_in(self.numbers(children[1:]))
+        return syntax.Indexed(*_span(children), children[0], indexes)
+
+    def name(self, children: Children) -> Name:
+        token = children[0]
+        quoted = token.type == "QUOTED"
+        text = unquote(token) if quoted else token.value
+        return Name(token.start_pos, token.start_pos + len(token), text, quoted)

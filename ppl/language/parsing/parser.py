@@ -1,0 +1,96 @@
+"""Drives lark's parser, and picks up again after a syntax error."""
+
+from functools import cache
+from typing import Any
+
+from lark import Lark, Token
+from lark.exceptions import UnexpectedToken
+
+from ppl.language.parsing.builder import Builder
+from ppl.language.parsing.grammar import load_grammar
+from ppl.language.parsing.scanner import Scanner
+from ppl.language.source import Fatal, Source, Span
+
+_MAX_STACK = 400  # of the parser; whatever walks the tree afterwards recurses about as deep
+
+
+@cache
+def _lark() -> Lark:
+    starts = ["model", "question", "condition"]
+    return load_grammar(
+        "ppl", start=starts, lexer="basic", keep_all_tokens=True, transformer=Builder()
+    )
+
+
+@cache
+def _terminals() -> dict[str, str]:
+    return {terminal.pattern.value: terminal.name for terminal in _lark().terminals}
+
+
+def parse(source: Source, start: str) -> Any:
+    """The tree for a start rule. Faults go to the source; only a `model` survives one."""
+    return _Parser(source, start).run()
+
+
+class _Parser:
+    def __init__(self, source: Source, start: str) -> None:
+        self.source = source
+        self.scanner = Scanner(source.text, _terminals(), one_line=start != "model")
+        self.parser = _lark().parse_interactive("", start)
+        self.state = self.parser.parser_state
+        # Where the top-level statement and the innermost row began: (stack height, offset).
+        self.statement = self.row = (1, 0)
+        self.last = Token("END", "", 0)
+
+    def run(self) -> Any:
+        position, previous = 0, ""
+        while True:
+            try:
+                return self._feed(position, previous)
+            except UnexpectedToken as error:
+                position, previous = self._recover(error.token), "broken"
+
+    def _feed(self, position: int, previous: str) -> Any:
+        feed, stack, brackets = self.state.feed_token, self.state.state_stack, self.scanner.open
+        at_start = not previous
+        for token in self.scanner.tokens(position, previous):
+            if at_start and not brackets:
+                self.statement = (len(stack), token.start_pos or 0)
+            elif at_start and brackets[-1].holds != "list":
+                self.row = (len(stack), token.start_pos or 0)
+            if len(stack) > _MAX_STACK:
+                at = Span(token.start_pos or 0, 0)
+                raise self.source.stop("this is nested too deeply", at, "Write it more flatly.")
+            feed(token)
+            self.last = token
+            at_start = token.type == "END" or token.type == "LBRACE"
+        return feed(Token("$END", "", len(self.source.text)), True)
+
+    def _recover(self, token: Token) -> int:
+        """Report a syntax error, put `BROKEN` in place of the text, and say where to go on."""
+        from ppl.language.parsing import recovery, syntax_errors
+
+        source, brackets = self.source, self.scanner.open
+        offset = token.start_pos or 0
+        height, start = self.row
+        skipped = recovery.lone_row(source, brackets, start, offset)
+        in_row = skipped is not None
+        if skipped is None:
+            height, start = self.statement
+            skipped = recovery.whole_statement(source, start, offset)
+        if self.scanner.one_line:
+            skipped = Span(0, len(source.text))
+        accepted = self._accepted()
+        source.report(syntax_errors.explain(source, token, self.last, accepted, brackets, skipped))
+        if self.scanner.one_line:
+            raise Fatal
+        del self.state.state_stack[height:], self.state.value_stack[height - 1 :]
+        while brackets and not (in_row and brackets[-1].start < start):
+            brackets.pop()
+        self.state.feed_token(Token("BROKEN", source.text[start : skipped.end], start))
+        return skipped.end
+
+    def _accepted(self) -> set[str]:
+        """The keywords, signs and kinds of token that could have come next."""
+        words = {name: word for word, name in _terminals().items()}
+        return {words.get(name, name) for name in self.parser.choices() if name.isupper()}

@@ -1,0 +1,1 @@
+"""From the model IR back to text."""

@@ -1,0 +1,172 @@
+"""Expressions as text, with only the parentheses that they need."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ppl.ir.expressions import (
+    Apply,
+    Expr,
+    InLevels,
+    Let,
+    Level,
+    LevelOf,
+    Member,
+    Number,
+    Outcome,
+    Rank,
+    SameLevel,
+    Value,
+)
+from ppl.ir.model import ModelIR
+from ppl.ir.variables import Variable
+from ppl.language.spelling import number_text, quote_level, quote_name, quote_text, split_member
+
+IF, OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGN, ATOM = range(9)
+_COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
+_CHAINS = {"or": (OR, "any"), "and": (AND, "all"), "+": (SUM, "sum"), "*": (PRODUCT, "")}
+
+
+class _Text(NamedTuple):
+    text: str
+    binding: int = ATOM
+
+
+def expression_text(model: ModelIR, expression: Expr, binding: int = IF) -> str:
+    """An expression, in parentheses if it binds more loosely than `binding`."""
+    text, own = _text(model, expression)
+    return text if own >= binding else f"({text})"
+
+
+def outcome_text(model: ModelIR, outcome: Outcome, levels: Sequence[str]) -> str:
+    """An outcome where a name or a number would first be taken for one of `levels`."""
+    if isinstance(outcome, Level):
+        return quote_level(outcome.text)
+    is_variable = isinstance(outcome, LevelOf)
+    text = quote_name(outcome.variable) if is_variable else expression_text(model, outcome)  # type: ignore[union-attr,arg-type]
+    name = _bare_name(outcome)
+    return f"({text})" if name is not None and name in levels else text
+
+
+def names_text(names: Sequence[str]) -> list[str]:
+    """Names in order, with three or more neighbours in a family as a slice."""
+    texts, start = [], 0
+    while start < len(names):
+        member, end = split_member(names[start]), start + 1
+        if member and quote_name(names[start]) == names[start]:
+            family, (*outer, first) = member
+            while end < len(names) and split_member(names[end]) == (
+                family,
+                (*outer, first + end - start),
+            ):
+                end += 1
+            if end - start >= 3:
+                indexes = [*map(str, outer), f"{first}..{first + end - start - 1}"]
+                texts.append(f"{family}[{', '.join(indexes)}]")
+                start = end
+                continue
+        texts.append(quote_name(names[start]))
+        start += 1
+    return texts
+
+
+def set_text(levels: Sequence[str]) -> str:
+    return "{" + ", ".join(map(quote_level, levels)) + "}"
+
+
+def _bare_name(outcome: Outcome) -> str | None:
+    match outcome:
+        case Value(name) | Rank(name) | LevelOf(name) | Let(name) | Member(name, ()):
+            return name
+        case InLevels(name, _):
+            return name  # printed bare if it is bool
+    return None
+
+
+def _text(model: ModelIR, expression: Expr) -> _Text:
+    match expression:
+        case Number(value):
+            return _Text(number_text(value), SIGN if value < 0 else ATOM)
+        case Value(name) | Rank(name) | Let(name):
+            return _Text(quote_name(name))
+        case InLevels(name, levels):
+            return _in_levels(model.variable[name], levels)
+        case SameLevel(left, right):
+            return _Text(_same_level(model, left, "=", right), COMPARISON)
+        case Member(name, indexes):
+            pairs = zip(indexes, model.parameter[name].labels, strict=False)
+            inside = ", ".join(outcome_text(model, index, levels) for index, levels in pairs)
+            return _Text(quote_text(name) + (f"[{inside}]" if indexes else ""))
+        case Apply(operator, operands) if operator in _CHAINS:
+            return _chain(model, operator, operands)
+        case Apply():
+            return _applied(model, expression)
+
+
+def _same_level(model: ModelIR, left: str, sign: str, right: str) -> str:
+    other = outcome_text(model, LevelOf(right), model.variable[left].levels)
+    return f"{quote_name(left)} {sign} {other}"
+
+
+def _in_levels(variable: Variable, levels: Sequence[str]) -> _Text:
+    name = quote_name(variable.name)
+    if not levels:
+        return _Text("0")
+    if len(levels) == 1:
+        if variable.is_bool:
+            return _Text(name) if levels[0] == "true" else _Text(f"not {name}", NOT)
+        return _Text(f"{name} = {quote_level(levels[0])}", COMPARISON)
+    if len(levels) == len(variable.levels) - 1:
+        (other,) = set(variable.levels) - set(levels)
+        return _Text(f"{name} != {quote_level(other)}", COMPARISON)
+    return _Text(f"{name} in {set_text(levels)}", COMPARISON)
+
+
+def _chain(model: ModelIR, operator: str, operands: Sequence[Expr]) -> _Text:
+    if len(operands) == 1:
+        return _text(model, operands[0])
+    binding, function = _CHAINS[operator]
+    texts = [expression_text(model, operand, binding + 1) for operand in operands]
+    if function and len(texts) > 2 and all(map(split_member, texts)):
+        names = [_bare_name(operand) for operand in operands]
+        if names == texts and len(sliced := names_text(texts)) == 1:
+            return _Text(f"{function}({sliced[0]})")
+    if operator == "*":
+        texts[0] = expression_text(model, operands[0], PRODUCT)
+    if operator != "+":
+        return _Text(f" {operator} ".join(texts), binding)
+    # A product that starts with a minus is the negation of the rest, to the last bit.
+    terms = [f"- {text[1:]}" if text[0] == "-" else f"+ {text}" for text in texts[1:]]
+    return _Text(" ".join([texts[0], *terms]), binding)
+
+
+def _applied(model: ModelIR, expression: Apply) -> _Text:
+    operator, operands = expression.operator, expression.operands
+
+    def part(position: int, binding: int) -> str:
+        return expression_text(model, operands[position], binding)
+
+    match operator, operands:
+        case "if", _:
+            return _Text(f"if {part(0, OR)} then {part(1, OR)} else {part(2, IF)}", IF)
+        case "not", (SameLevel(left, right),):
+            return _Text(_same_level(model, left, "!=", right), COMPARISON)
+        case "not", _:
+            return _Text(f"not {part(0, SUM)}", NOT)
+        case "neg", _:
+            return _Text(f"-{part(0, SIGN)}", SIGN)
+        case "-", _:
+            return _Text(f"{part(0, SUM)} - {part(1, PRODUCT)}", SUM)
+        case "/", _:
+            return _Text(f"{part(0, PRODUCT)} / {part(1, SIGN)}", PRODUCT)
+        case "^", _:
+            return _Text(f"{part(0, ATOM)}^{part(1, SIGN)}", SIGN)
+        case _, (left, right) if operator in _COMPARISONS:
+            first, second = part(0, SUM), part(1, SUM)
+            variable = model.variable.get(_bare_name(left) or "")
+            if variable and variable.is_discrete:
+                # On this side a name is first a level, and a number that is none is refused.
+                is_number = isinstance(right, Number) and operator in ("=", "!=")
+                if is_number or _bare_name(right) in variable.positions:
+                    second = f"({second})"
+            return _Text(f"{first} {operator} {second}", COMPARISON)
+    return _Text(f"{operator}({', '.join(expression_text(model, one) for one in operands)})")

@@ -1,0 +1,168 @@
+"""The syntax tree. Every node starts with its span in the text."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from ppl.language.source import Span
+
+
+class Name(NamedTuple):
+    start: int
+    end: int
+    text: str
+    quoted: bool = False
+
+
+class Numeral(NamedTuple):
+    """A number as it was spelled, since it may be a level."""
+
+    start: int
+    end: int
+    text: str
+
+
+class Numerals(NamedTuple):
+    """A vector of plain numbers, kept as the text between its brackets."""
+
+    start: int
+    end: int
+    text: str
+
+
+class Indexed(NamedTuple):
+    start: int
+    end: int
+    family: Name
+    indexes: list[Node]
+
+
+class Call(NamedTuple):
+    start: int
+    end: int
+    function: Name
+    arguments: list[Node]
+
+
+class Form(NamedTuple):
+    """Any other expression. `kind` is an operator, or else one of these:
+
+    `()` a group, `[]` a vector, `{}` a set, `..` a range, `:` a labelled item, `?`, `neg`,
+    `star`, and `if`, whose parts are conditions and results in turn and then the last result.
+    """
+
+    start: int
+    end: int
+    kind: str
+    parts: list[Node]
+
+
+class Chain(NamedTuple):
+    """Operands of one precedence, with the operators between them."""
+
+    start: int
+    end: int
+    operators: list[str]
+    operands: list[Node]
+
+
+Node: TypeAlias = Name | Numeral | Numerals | Indexed | Call | Form | Chain
+
+
+class Row(NamedTuple):
+    start: int
+    end: int
+    key: list[Node]
+    body: Node
+
+
+class PlainRow(NamedTuple):
+    """A row whose key is only levels, kept as its text up to the colon."""
+
+    start: int
+    end: int
+    key: str
+    body: Node
+
+
+class Rows(NamedTuple):
+    """A table, or with a heading such as `noisy_or(off: no)`, a list of causes."""
+
+    start: int
+    end: int
+    rows: list[Line]
+    heading: Node | None = None
+
+
+class Declaration(NamedTuple):
+    start: int
+    end: int
+    is_input: bool
+    names: list[Node]
+    type: Node
+
+
+class Definition(NamedTuple):
+    """`kind` is `model`, `const`, `let`, `param`, `ordered` (a `param`), `~` or `:=`."""
+
+    start: int
+    end: int
+    kind: str
+    subject: Node
+    parents: list[Node]
+    body: Node | Rows
+
+
+class Weights(NamedTuple):
+    """A `factor` with its variables and rows, or a `feature` with its conditions and weight."""
+
+    start: int
+    end: int
+    over: list[Node]
+    weight: Node | Rows
+
+
+class Question(NamedTuple):
+    """A query, or without a function, an `observe`."""
+
+    start: int
+    end: int
+    function: Name | None
+    targets: list[Node]
+    given: list[Node]
+
+
+class Loop(NamedTuple):
+    start: int
+    end: int
+    counter: Name
+    range: Form
+    body: list[Line]
+
+
+# A bare Span is text that had a syntax error.
+Line: TypeAlias = Declaration | Definition | Weights | Question | Loop | Row | PlainRow | Span
+
+
+def parts_of(node: object, kind: str) -> list[Node] | None:
+    """The parts of a node, if it is a `Form` of this kind."""
+    return node.parts if type(node) is Form and node.kind == kind else None
+
+
+def is_word(node: object, word: str) -> bool:
+    """Whether a node is this word, without quotes."""
+    return type(node) is Name and node.text == word and not node.quoted
+
+
+def ungrouped(node: Node) -> Node:
+    while inner := parts_of(node, "()"):
+        node = inner[0]
+    return node
+
+
+def spelled(node: Node) -> str | None:
+    """The level that a node spells, if it is a name, a quoted string or a number."""
+    if type(node) is Name or type(node) is Numeral:
+        return node.text
+    negated = parts_of(node, "neg")
+    return f"-{negated[0].text}" if negated and type(negated[0]) is Numeral else None
