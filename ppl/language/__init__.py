@@ -47,7 +47,9 @@ def parse_query(model: ModelIR, text: str) -> Query:
     """A query such as `P(Start | FuelMeter = Half)`, or a `QueryError`."""
     source = Source(text, "<query>")
     reader = Reader(Scope.of_model(source, model))
-    return _checked(source, lambda: read_query(reader, model, parse(source, "question")), QueryError)
+    return _checked(
+        source, lambda: read_query(reader, model, parse(source, "question")), QueryError
+    )
 
 
 def parse_condition(

@@ -38,7 +38,11 @@ def row_body(reader: Reader, child: Variable, node: Node) -> RowBody:
             raise _wrong_type(child, "uniform without (low, high)", node)
         return Named("uniform")
     if isinstance(inner, Call) and inner.function.text not in FUNCTIONS:
-        return _learned(reader, inner) if inner.function.text == "learn" else _named(reader, child, inner)
+        return (
+            _learned(reader, inner)
+            if inner.function.text == "learn"
+            else _named(reader, child, inner)
+        )
     symbol = None if spelled(node) in child.positions else reader.symbol_at(inner)
     if isinstance(symbol, Parameter) and symbol.prior.family == "dirichlet" and child.is_discrete:
         return _simplex(reader, child, symbol, inner)
@@ -142,7 +146,9 @@ def _certain_row(reader: Reader, child: Variable, node: Node) -> Body:
         isinstance(value, Apply) and value.operator == "logistic"
     )
     if is_fraction and child.is_discrete and not child.edges:
-        raise Fault(f"this is a number, not a distribution for {quote_name(child.name)}", node, hint)
+        raise Fault(
+            f"this is a number, not a distribution for {quote_name(child.name)}", node, hint
+        )
     return body
 
 
@@ -158,7 +164,9 @@ def _named(reader: Reader, child: Variable, call: Call) -> Body:
         raise _wrong_type(child, family, call.function)
     if family == "bernoulli" and sorted(child.numbers or ()) != [0, 1]:
         hint = "Write a list instead, with one probability for each level."
-        message = f"bernoulli needs {quote_name(child.name)} to be bool, or to have the levels 0 and 1"
+        message = (
+            f"bernoulli needs {quote_name(child.name)} to be bool, or to have the levels 0 and 1"
+        )
         raise Fault(message, call.function, hint)
     body = distribution_call(reader, call, child)
     if family == "binomial" and math.isnan(sum(numbers_of(child, body) or ())):
@@ -183,7 +191,9 @@ def _simplex(reader: Reader, child: Variable, parameter: Parameter, node: Node) 
         raise Fault(f"{names[0]} has {len(components)} components, but {names[1]} has {has}", node)
     if components != child.levels and set(components) == set(child.levels):
         hint = f"Declare them in the order {', '.join(components)}."
-        raise Fault(f"{names[1]} shares {names[0]}, but has its levels in another order", node, hint)
+        raise Fault(
+            f"{names[1]} shares {names[0]}, but has its levels in another order", node, hint
+        )
     return members.select(reader, parameter, node, len(parameter.axes), Simplex, _choice)
 
 

@@ -138,6 +138,8 @@ def _intervention(reader: Reader, model: ModelIR, claim: Claim, node: Node) -> I
     in_factors = model.derived("in factors", lambda: {n for f in model.factors for n in f.scope})
     if name in in_factors and not model.variable[name].is_input:
         message = f"do cannot set {quote_name(name)}, which stands in a factor or feature"
-        hint = f"Factors have no direction to cut. To observe it, write {reader.source.excerpt(node)}."
+        hint = (
+            f"Factors have no direction to cut. To observe it, write {reader.source.excerpt(node)}."
+        )
         raise Fault(message, node, hint)
     return action

@@ -171,7 +171,9 @@ class _Checker:
                 lacking.setdefault(Span(at.start, at.end), []).append(quote_name(name))
         for at, names in lacking.items():
             more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-            message = f"{', '.join(names[:5])}{more} {'have' if names[1:] else 'has'} no distribution"
+            message = (
+                f"{', '.join(names[:5])}{more} {'have' if names[1:] else 'has'} no distribution"
+            )
             hint = f"Give it one, as in {names[0]} ~ ?, or declare it with `input`."
             self.source.report(Fault(message, at, hint))
 

@@ -139,7 +139,9 @@ class KeyedRows(Generic[T]):
         report = self._reader.source.report
         for dead in found.dead:
             key = key_of(rows[dead])
-            hint = "Earlier rows cover all of it, and the first match wins. Remove it or move it up."
+            hint = (
+                "Earlier rows cover all of it, and the first match wins. Remove it or move it up."
+            )
             report(Fault("this row can never match", Span(key[0].start, key[-1].end), hint))
         if not found.decided:
             message = f"the rows of {self._title} overlap too intricately to check"
@@ -147,14 +149,21 @@ class KeyedRows(Generic[T]):
         if found.missing:
             gaps = "; nor for ".join(map(self._combination, found.missing))
             more = (found.missing_count or 0) - len(found.missing)
-            message = f"{self._title} has no row for {gaps}" + f"; nor for {more:,} more" * (more > 0)
+            message = f"{self._title} has no row for {gaps}" + f"; nor for {more:,} more" * (
+                more > 0
+            )
             hint = "Add what is missing, or end with a row whose key is _ for all the rest."
             report(Fault(message, self._heading, hint))
         return found
 
     def _combination(self, positions: Sequence[int]) -> str:
-        return ", ".join(
-            f"{quote_name(variable.name)} = "
-            + (quote_level(list(known)[at]) if at < len(known) else "any other level")
-            for variable, known, at in zip(self.variables, self._positions, positions, strict=True)
-        ) or "anything"
+        return (
+            ", ".join(
+                f"{quote_name(variable.name)} = "
+                + (quote_level(list(known)[at]) if at < len(known) else "any other level")
+                for variable, known, at in zip(
+                    self.variables, self._positions, positions, strict=True
+                )
+            )
+            or "anything"
+        )

@@ -53,7 +53,9 @@ def probabilities(reader: Reader, child: Variable, node: Node) -> list[float] | 
     row = entries(reader, child, node)
     numbers = [entry.value for entry in row if type(entry) is Number]
     if numbers and min(numbers) < 0:
-        raise Fault(f"a probability cannot be negative, but one is {number_text(min(numbers))}", node)
+        raise Fault(
+            f"a probability cannot be negative, but one is {number_text(min(numbers))}", node
+        )
     if len(numbers) == len(row) or sum(numbers) > 1 + ROW_SUM_TOLERANCE:
         return _rescaled(reader, child, numbers, node)
     return Vector(tuple(row))

@@ -51,7 +51,9 @@ def explain(
     if ran_over or token.type == "$END":
         start = skipped.start + len(code)
     if ran_over:
-        return Fault("the statement is unfinished", Span(start, start), f"More must follow {code[-1]}")
+        return Fault(
+            "the statement is unfinished", Span(start, start), f"More must follow {code[-1]}"
+        )
     at = Span(start, start if at_end else start + len(token))
     found = "the end of the line" if at_end else f"`{source.excerpt(Span(start, at.end))}`"
     hint = _hint(source, token, last, accepted, brackets, code)

@@ -37,7 +37,11 @@ def query_text(model: ModelIR, query: Query) -> str:
             asked = "*" if names is None else _targets_text(model, names)
         case Event(condition):
             is_conjunction = isinstance(condition, Apply) and condition.operator == "and"
-            parts = condition.operands if is_conjunction and isinstance(condition, Apply) else [condition]
+            parts = (
+                condition.operands
+                if is_conjunction and isinstance(condition, Apply)
+                else [condition]
+            )
             function, asked = "P", ", ".join(claim_text(model, part) for part in parts)
         case Expectation(expression):
             function, asked = "E", expression_text(model, expression)
@@ -47,7 +51,9 @@ def query_text(model: ModelIR, query: Query) -> str:
 
 
 def _intervention_text(action: Intervention) -> str:
-    value = quote_level(action.value) if isinstance(action.value, str) else number_text(action.value)
+    value = (
+        quote_level(action.value) if isinstance(action.value, str) else number_text(action.value)
+    )
     return f"do({quote_name(action.variable)} = {value})"
 
 

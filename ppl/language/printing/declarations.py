@@ -1,0 +1,88 @@
+"""`var`, `input` and `param` as text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
+from math import prod
+
+from ppl.errors import ModelError
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Axis, Parameter
+from ppl.ir.variables import BOOL_LEVELS, Variable
+from ppl.language.printing.bodies import named_text
+from ppl.language.printing.expressions import names_text
+from ppl.language.printing.layout import WIDTH, wrapped
+from ppl.language.spelling import (
+    bin_levels,
+    number_text,
+    quote_level,
+    quote_name,
+    quote_text,
+    split_member,
+)
+
+
+def variable_lines(variables: Sequence[Variable]) -> list[str]:
+    """One line for each variable, or for each family, in the model's order."""
+    declared: list[tuple[str, Variable]] = []
+    for _, run in groupby(variables, lambda v: (v.levels, v.kind, v.edges, v.is_input)):
+        alike = list(run)
+        keyword = "input" if alike[0].is_input else "var"
+        declared += [(f"{keyword} {text}", alike[0]) for text in _families([v.name for v in alike])]
+    width = max((len(start) for start, _ in declared if len(start) < WIDTH / 3), default=0)
+    return [_with_type(f"{start.ljust(width)} : ", variable) for start, variable in declared]
+
+
+def parameter_line(model: ModelIR, parameter: Parameter) -> str:
+    axes = ", ".join(_axis_text(parameter, axis) for axis in parameter.axes)
+    name = quote_text(parameter.name) + (f"[{axes}]" if axes else "")
+    return f"param {'ordered ' * parameter.ordered}{name} ~ {named_text(model, parameter.prior)}"
+
+
+def _families(names: Sequence[str]) -> Iterator[str]:
+    def family_of(name: str) -> object:
+        member = split_member(name)
+        return (member[0], len(member[1])) if member and quote_name(name) == name else name
+
+    for _, run in groupby(names, family_of):
+        members = list(run)
+        parts = [part for name in members if (part := split_member(name))]
+        if len(members) > 1:
+            ranges = [range(a, b + 1) for a, b in zip(parts[0][1], parts[-1][1], strict=True)]
+            indexes = [index for _, index in parts]
+            if prod(map(len, ranges)) == len(members) and list(product(*ranges)) == indexes:
+                yield f"{parts[0][0]}[{', '.join(f'{r[0]}..{r[-1]}' for r in ranges)}]"
+                continue
+        yield from names_text(members)
+
+
+def _with_type(start: str, variable: Variable) -> str:
+    if not variable.is_discrete:
+        return start + variable.kind
+    if variable.edges:
+        if variable.levels != bin_levels(variable.edges):
+            raise ModelError(f"the levels of {variable.name} are not named after its bins")
+        return wrapped(f"{start}bins(", map(number_text, variable.edges), ")")
+    if variable.levels == BOOL_LEVELS:
+        return f"{start}bool"
+    if len(variable.levels) > 2 and (extent := _range_text(variable.levels)):
+        return start + extent
+    return (
+        wrapped(f"{start}{{", map(quote_level, variable.levels), "}")
+        if variable.levels
+        else f"{start}?"
+    )
+
+
+def _range_text(levels: Sequence[str]) -> str | None:
+    first = split_member(f"_[{levels[0]}]") if levels else None
+    if first and all(level == str(n) for n, level in enumerate(levels, start=first[1][0])):
+        return f"{levels[0]}..{levels[-1]}"
+    return None
+
+
+def _axis_text(parameter: Parameter, axis: Axis) -> str:
+    if axis.variable is not None:
+        return quote_name(axis.variable)
+    if extent := _range_text(axis.levels):
+        return extent
+    raise ModelError(f"an index of {parameter.name} is neither a range nor a variable")
