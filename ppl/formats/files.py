@@ -47,9 +47,10 @@ def decode(data: bytes, file: str, error: type[PplError] = ModelError) -> str:
     Bytes that are not UTF-8 become lone surrogates: they do no harm in a comment or a caption,
     and each reader refuses them where they would matter.
     """
-    if b"\0" in data:
+    if (nul := data.find(b"\0")) >= 0:
+        at = Location(file, data.count(b"\n", 0, nul) + 1)
         hint = "If it is UTF-16, which Windows calls Unicode, save it as UTF-8."
-        raise error("this is not UTF-8 text", Location(file, 1), hint)
+        raise error("the file holds a NUL byte, so it is not UTF-8 text", at, hint)
     text = data.decode("utf-8-sig", "surrogateescape")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 

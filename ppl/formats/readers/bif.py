@@ -30,7 +30,7 @@ def read(data: bytes, file: str) -> ModelIR:
         _add_table(network, family, block, converted)
     model = network.model("".join(block.title.strip('"') for block in blocks["network"]))
     for prose in blocks["prose"][:1]:
-        warn(f"{prose.at}: text outside any block was ignored: {prose.title[:40]!r}")
+        warn(f"{prose.at}: text outside any block was ignored: {prose.title[:40].strip()!r}")
     return model
 
 

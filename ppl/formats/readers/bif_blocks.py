@@ -16,9 +16,10 @@ KEY = r'(?:[^()";]++|"[^"\n]*"|\([^()";]*\))*+'
 _STRING_OR_COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
 _HEADING = re.compile(
     r"""\s*+(?:
-      (?P<kind>(?i:network|variable|probability))\b (?P<title>(?:[^{};"]++|"[^"\n]*")*+) \{
-    | (?P<prose>[^{};\n]++) $  # the format allows free text between blocks
-    )""",
+      (?P<kind>KEYWORD) (?P<title>(?:[^{};"]++|"[^"\n]*")*+) \{
+    # The format allows free text between blocks.
+    | (?P<prose>(?: (?!KEYWORD) [^{};\n]++ $ \s*+ )++)
+    )""".replace("KEYWORD", r"(?i:network|variable|probability)\b"),
     re.VERBOSE | re.MULTILINE,
 )
 _STATEMENT = re.compile(
@@ -29,7 +30,7 @@ _STATEMENT = re.compile(
     | (?i:table)\b (?P<table>[^;{}]*+) ;
     | (?i:default)\b (?P<default>[^;{}]*+) ;
     | (?i:property)\b (?P<property>(?:
-        [^;"{}\n]++ | "[^"]*" | \{[^{}]*\}
+        [^;"{}\n]++ | "[^"\n]*" | "[^"{};]*" | " | \{[^{}]*\}
         # Some programs leave out the semicolon, so a line that starts something else ends it too.
         | \n\s*+ (?! \( | (?i:property|type|table|default)\b )
       )*+) ;?
@@ -64,7 +65,7 @@ class Block(NamedTuple):
 
 
 def split_blocks(text: str, file: str) -> dict[str, list[Block]]:
-    """The `network`, `variable` and `probability` blocks, and the lines of `prose`."""
+    """The `network`, `variable` and `probability` blocks, and any `prose` between them."""
     text = _without_comments(text, file).rstrip()
     blocks: dict[str, list[Block]] = {kind: [] for kind in (*_ALLOWED, "prose")}
     offset, counted, line = 0, 0, 1
@@ -81,7 +82,7 @@ def split_blocks(text: str, file: str) -> dict[str, list[Block]]:
             raise unexpected("a 'network', 'variable' or 'probability' block", text, offset, file)
         offset = heading.end()
         if heading["prose"]:
-            blocks["prose"].append(Block(heading["prose"], place(offset), []))
+            blocks["prose"].append(Block(heading["prose"], place(heading.start("prose")), []))
             continue
         block = Block(heading["title"].strip(), place(heading.start("kind")), [])
         blocks[heading["kind"].lower()].append(block)

@@ -12,7 +12,7 @@ from ppl.errors import Location, ModelError
 from ppl.formats.readers.places import unexpected
 
 _STRING = r'"(?:[^"\\]++|\\(?!";\n)[\s\S])*+\\?"'  # as in the grammar
-_STRING_OR_COMMENT = re.compile(f"({_STRING})|%[^\n]*")
+_STRING_OR_COMMENT = re.compile(rf'({_STRING}|"[\s\S]*)|%[^\n]*')
 _ITEM = re.compile(rf'{_STRING}|[^\s(),|"]+')
 _EXPECTED = {
     "ATTRIBUTE": "'name = value;'",
