@@ -1,0 +1,29 @@
+"""The options that say how to read a data file."""
+
+import click
+
+from ppl.cli.options import FILE, F
+
+data_argument = click.argument("data", type=FILE)
+folds_option = click.option(
+    "--folds", type=click.IntRange(min=2), metavar="K", help="Cross-validate with K folds."
+)
+
+_missing = click.option(
+    "--missing",
+    metavar="TEXT",
+    multiple=True,
+    callback=lambda context, option, texts: texts or None,
+    help="A text that marks a gap, in place of NA, ? and NaN. May be repeated.",
+)
+_encoding = click.option(
+    "--encoding", metavar="NAME", help="The data file's encoding, if it is not UTF-8."
+)
+_header = click.option(
+    "--header/--no-header", default=True, help="Whether the data file names its columns."
+)
+
+
+def data_options(command: F) -> F:
+    """`--missing`, `--encoding` and `--no-header`, as the keywords of `ReadOptions`."""
+    return _missing(_encoding(_header(command)))

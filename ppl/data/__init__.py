@@ -1,0 +1,16 @@
+"""Reading tables of data against a model, and writing them."""
+
+from ppl.data.cells import TextColumn
+from ppl.data.options import ReadOptions
+from ppl.data.source import DataSource, concatenate, open_data, take_rows
+from ppl.data.writing import write_table
+
+__all__ = [
+    "DataSource",
+    "ReadOptions",
+    "TextColumn",
+    "concatenate",
+    "open_data",
+    "take_rows",
+    "write_table",
+]

@@ -1,0 +1,78 @@
+"""What every kind of table gives: its cells, a batch of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ppl.errors import Location
+from ppl.ir.parts import Floats
+
+Column: TypeAlias = Any  # a pandas Series or an Arrow array
+
+_CELLS_IN_BATCH = 2**22
+
+
+class Batch(NamedTuple):
+    columns: Sequence[Column]
+    size: int
+    rows_before: int
+
+
+class RawTable(Protocol):
+    """A file or frame, before its cells are matched to levels."""
+
+    name: str
+    columns: tuple[str, ...]
+    has_decimal_commas: bool  # whether 1,234 is known to be less than 2
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        """The columns at these positions. There is always at least one batch."""
+
+    def locate(self, row: int) -> Location | None:
+        """The line that holds a row, counted from 1."""
+
+
+def rows_in_batch(width: int) -> int:
+    return max(2048, min(2**18, _CELLS_IN_BATCH // max(width, 1)))
+
+
+def distinct_cells(column: Column) -> tuple[list[Any], NDArray[Any]]:
+    """A column's values and each cell's position among them, or -1. Some may go unused."""
+    if isinstance(column, pd.Series):
+        cells = column.array
+        if isinstance(cells, pd.Categorical):
+            return cells.categories.tolist(), cells.codes
+        codes, values = cells.factorize()
+        return values.tolist(), codes
+    encoded = dictionary_encoded(column)
+    return encoded.dictionary.to_pylist(), _indices(encoded)
+
+
+def dictionary_encoded(column: Column) -> Any:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_null(column.type):
+        column = column.cast(pa.string())
+    return column.dictionary_encode()
+
+
+def _indices(encoded: Any) -> NDArray[Any]:
+    indices = encoded.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int32()).fill_null(-1)
+    return np.asarray(indices)
+
+
+def numeric_cells(column: Column) -> Floats | None:
+    """A column's numbers with NaN for null, if it is stored as numbers."""
+    if isinstance(column, pd.Series):
+        if column.dtype.kind not in "iuf":
+            return None
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return None
+    return np.asarray(column.cast(pa.float64(), safe=False).fill_null(np.nan))

@@ -1,0 +1,157 @@
+"""From the cells of one column to level positions, numbers or clean text."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.data.batches import Column, distinct_cells, numeric_cells
+from ppl.errors import nearest_hint
+from ppl.ir.evaluate import position_of_number
+from ppl.ir.matching import match_level
+from ppl.ir.parts import Floats
+from ppl.ir.rows import MISSING
+from ppl.ir.variables import Variable
+
+_USUAL_GAPS = frozenset(["?", "NA", "na", "NaN", "nan", "NAN"])
+_UNMATCHED = -2
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_COMMA_NUMBER = re.compile(r"[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
+_GAP_HINT = "If it marks a gap, name it with --missing (missing= in Python)."
+
+
+class BadCell(Exception):
+    """A fault in a column, at a position in its batch."""
+
+    def __init__(self, position: int, fault: str, hint: str = "") -> None:
+        self.position, self.fault, self.hint = position, fault, hint
+
+
+class TextColumn(NamedTuple):
+    texts: tuple[str, ...]  # distinct and sorted, numbers by value
+    codes: NDArray[Any]  # each row's position among them, or MISSING
+
+
+class CellReader(NamedTuple):
+    gaps: frozenset[str] | None  # as named by the user
+    has_decimal_commas: bool
+
+    def read(self, column: Column, variable: Variable) -> NDArray[Any]:
+        """A column as `Rows` holds it."""
+        if not variable.is_discrete:
+            return self._numbers(column, variable)
+        if variable.edges and self.gaps is None and (numbers := numeric_cells(column)) is not None:
+            bins = position_of_number(numbers, variable)
+            if ((bins >= 0) | np.isnan(numbers)).all():
+                return np.asarray(bins, dtype=code_type(len(variable.levels)))
+        return self._levels(column, variable)
+
+    def texts(self, column: Column) -> tuple[list[str | None], NDArray[Any]]:
+        """Like `distinct_cells`, with each value as clean text, or None for a gap."""
+        values, codes = distinct_cells(column)
+        texts = [None if self._is_gap(text) else text for text in map(text_of, values)]
+        return self._with_points(texts, codes), codes
+
+    def _is_gap(self, text: str) -> bool:
+        return not text or text in (_USUAL_GAPS if self.gaps is None else self.gaps)
+
+    def _levels(self, column: Column, variable: Variable) -> NDArray[Any]:
+        values, codes = distinct_cells(column)
+        exact, named_gaps = variable.positions, self.gaps or ()
+        found = [
+            exact.get(v, _UNMATCHED) if isinstance(v, str) and v not in named_gaps else _UNMATCHED
+            for v in values
+        ]
+        if _UNMATCHED in found:
+            found = self._loosely(values, found, codes, variable)
+        table = np.array([*found, MISSING], dtype=code_type(len(variable.levels)))
+        positions = table.take(codes)
+        if _UNMATCHED in found and (positions == _UNMATCHED).any():
+            at = int((positions == _UNMATCHED).argmax())
+            text = text_of(values[codes[at]])
+            hint = f"{nearest_hint(text, variable.levels, 'levels')} {_GAP_HINT}"
+            kind = "in any bin" if variable.edges else "a level"
+            raise BadCell(at, f"{text[:80]!r} is not {kind} of {variable.name}.", hint)
+        return positions
+
+    def _loosely(
+        self, values: list[Any], found: list[int], codes: NDArray[Any], variable: Variable
+    ) -> list[int]:
+        texts: list[str | None] = [text_of(value) for value in values]
+        if variable.edges or variable.numbers:
+            texts = self._with_points(texts, codes)
+
+        def match(value: Any, text: str) -> int:
+            is_declared = self.gaps is None and text in variable.positions
+            if self._is_gap(text) and not is_declared:
+                return MISSING
+            position = match_level(variable, text if isinstance(value, str) else value)
+            return _UNMATCHED if position is None else position
+
+        return [
+            match(value, text or "") if position == _UNMATCHED else position
+            for value, text, position in zip(values, texts, found, strict=True)
+        ]
+
+    def _numbers(self, column: Column, variable: Variable) -> Floats:
+        numbers = numeric_cells(column) if self.gaps is None else None
+        if numbers is None:
+            texts, codes = self.texts(column)
+            numbers = np.array([*map(_number, texts), math.nan]).take(codes)
+            if np.isinf(numbers).any():
+                at = int(np.isinf(numbers).argmax())
+                raise BadCell(at, f"{str(texts[codes[at]])[:80]!r} is not a number.", _GAP_HINT)
+        wrong = np.isinf(numbers)
+        if variable.kind == "count":
+            wrong |= (numbers < 0) | (numbers > np.floor(numbers))
+        if wrong.any():
+            kind = "a whole number from 0 up" if variable.kind == "count" else "finite"
+            raise BadCell(int(wrong.argmax()), f"{numbers[wrong.argmax()]:g} is not {kind}.")
+        return numbers
+
+    def _with_points(self, texts: list[str | None], codes: NDArray[Any]) -> list[str | None]:
+        """Decimal commas as points, unless they could as well separate thousands."""
+        commas = {
+            at: text
+            for at, text in enumerate(texts)
+            if text and "," in text and _COMMA_NUMBER.fullmatch(text)
+        }
+        if not commas:
+            return texts
+        doubtful = [
+            at for at, text in enumerate(texts) if text and _MAYBE_THOUSANDS.fullmatch(text)
+        ]
+        if self.has_decimal_commas or not commas.keys() <= set(doubtful):
+            doubtful = [at for at in doubtful if at not in commas]
+        if (unclear := np.isin(codes, doubtful)).any():
+            at = int(unclear.argmax())
+            fault = f"{texts[codes[at]]!r} could have a decimal mark or a thousands separator."
+            raise BadCell(at, fault, "Write numbers with a decimal point and no separators.")
+        return [commas[at].replace(",", ".") if at in commas else t for at, t in enumerate(texts)]
+
+
+def text_of(value: Any) -> str:
+    """A cell as text without stray spaces; empty for a null."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def code_type(levels: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-max(levels, 2))
+
+
+def _number(text: str | None) -> float:
+    """NaN for a gap, and infinity for what is no number."""
+    if text is None:
+        return math.nan
+    if _NUMBER.fullmatch(text):
+        return float(text)
+    return {"false": 0.0, "true": 1.0}.get(text.lower(), math.inf)

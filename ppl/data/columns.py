@@ -1,0 +1,72 @@
+"""Which column holds which variable."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from difflib import get_close_matches
+from unicodedata import normalize
+
+from ppl.errors import DataError, PplWarning, nearest_hint
+from ppl.ir.model import ModelIR
+
+NO_HEADER_HINT = "If the file has no header, say --no-header (header=False in Python)."
+
+
+def match_columns(model: ModelIR, columns: Sequence[str], name: str) -> dict[str, int]:
+    """The position of each variable's column: by exact name, or else but for case and spaces."""
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
+    for at, column in enumerate(columns):
+        (exact[column] if column in model.variable else loose[folded(column)]).append(at)
+    matched: dict[str, int] = {}
+    for variable in model.variables:
+        found = exact.get(variable.name) or loose.get(folded(variable.name), [])
+        if len(found) > 1:
+            places = " and ".join(str(at + 1) for at in found)
+            raise DataError(
+                f"Columns {places} of {name} are all named {variable.name}.",
+                hint="Rename or remove all but one.",
+            )
+        if found:
+            matched[variable.name] = found[0]
+        elif variable.is_input:
+            hint = nearest_hint(variable.name, columns, "columns")
+            raise DataError(
+                f"There is no column for the input {variable.name} in {name}.", hint=hint
+            )
+    if len(set(matched.values())) < len(matched):
+        shared = next(at for at in matched.values() if list(matched.values()).count(at) > 1)
+        rivals = " or ".join(variable for variable, at in matched.items() if at == shared)
+        raise DataError(
+            f"Column {columns[shared]} of {name} could be {rivals}.",
+            hint="Spell it as the model does.",
+        )
+    if columns and not matched:
+        raise DataError(
+            f"No column of {name} is named after a variable of the model.",
+            hint=f"Its columns are {_some(columns)}; "
+            f"the variables are {_some(list(model.variable))}. {NO_HEADER_HINT}",
+        )
+    _warn_of_near_misses(model, columns, matched)
+    return matched
+
+
+def folded(name: str) -> str:
+    return normalize("NFC", "".join(name.split())).casefold()
+
+
+def _warn_of_near_misses(model: ModelIR, columns: Sequence[str], matched: dict[str, int]) -> None:
+    """A misspelt column would otherwise make its variable hidden without a word."""
+    used = set(matched.values())
+    spare = [column for at, column in enumerate(columns) if at not in used]
+    hidden = {folded(name): name for name in model.variable if name not in matched}
+    for column in spare[:50] if hidden else ():
+        for close in get_close_matches(folded(column), hidden, n=1, cutoff=0.75):
+            note = (
+                f"Column {column} is not used, and {hidden[close]} has no column. Is it misspelt?"
+            )
+            warnings.warn(note, PplWarning, stacklevel=2)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(name[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "")

@@ -1,0 +1,10 @@
+"""What a user can say about a data file."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class ReadOptions(NamedTuple):
+    missing: Sequence[str] | str | None = None  # texts that mark a gap, in place of NA, ? and NaN
+    encoding: str | None = None  # of a text file, if it is not UTF-8
+    header: bool = True

@@ -1,0 +1,197 @@
+"""A table of data, read against a model."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppl.data.batches import Batch, RawTable
+from ppl.data.cells import BadCell, CellReader, TextColumn, code_type
+from ppl.data.columns import NO_HEADER_HINT, match_columns
+from ppl.data.frames import Frame
+from ppl.data.levels import levels_of, with_levels
+from ppl.data.options import ReadOptions
+from ppl.errors import DataError, TooLarge
+from ppl.ir.model import ModelIR
+from ppl.ir.rows import MISSING, Rows
+from ppl.limits import MAX_LEVELS
+
+
+class DataSource:
+    """Rows that can be read any number of times. They are numbered from 1, blank ones aside."""
+
+    def __init__(self, table: RawTable, options: ReadOptions) -> None:
+        self.table = table
+        self.name = table.name
+        self.columns = table.columns
+        self._has_header = options.header
+        missing = [options.missing] if isinstance(options.missing, str) else options.missing
+        gaps = None if missing is None else frozenset(str(text).strip() for text in missing)
+        self._reader = CellReader(gaps, table.has_decimal_commas)
+        self._matched: dict[tuple[str, ...], dict[str, int]] = {}
+
+    def positions(self, model: ModelIR) -> dict[str, int]:
+        """The column of each variable that has one. With no header, they may go in order."""
+        names = tuple(model.variable)
+        if names not in self._matched:
+            in_order = not self._has_header and not set(names) & set(self.columns)
+            if in_order and len(names) != len(self.columns):
+                raise DataError(
+                    f"{self.name} has {len(self.columns)} columns and no header, "
+                    f"but the model has {len(names)} variables.",
+                    hint="Add a header that names the columns.",
+                )
+            self._matched[names] = match_columns(
+                model, names if in_order else self.columns, self.name
+            )
+        return self._matched[names]
+
+    def chunks(self, model: ModelIR) -> Iterator[Rows]:
+        """The rows, a part at a time. There is always at least one part."""
+        positions = self.positions(model)
+        for batch in self.table.batches(list(positions.values())):
+            yield self._rows_of(model, batch, dict(zip(positions, batch.columns, strict=True)))
+
+    def whole_chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[tuple[Batch, Rows]]:
+        """Likewise, each with all of its columns as they came, and perhaps one variable unread."""
+        positions = {name: at for name, at in self.positions(model).items() if name != ignoring}
+        for batch in self.table.batches(range(len(self.columns))):
+            cells = {name: batch.columns[at] for name, at in positions.items()}
+            yield batch, self._rows_of(model, batch, cells)
+
+    def rows(self, model: ModelIR) -> Rows:
+        return concatenate(self.chunks(model))
+
+    def text_columns(self) -> dict[str, TextColumn]:
+        """Every named column, whole."""
+        tally = Counter(name for name in self.columns if name)
+        if twice := [name for name, count in tally.items() if count > 1]:
+            raise DataError(
+                f"Two columns of {self.name} are named {twice[0]}.",
+                hint=f"Rename one. {NO_HEADER_HINT}",
+            )
+        positions = {name: at for at, name in enumerate(self.columns) if name}
+        seen: dict[str, dict[str, int]] = {name: {} for name in positions}
+        parts: dict[str, list[Any]] = {name: [] for name in positions}
+        for name, texts, codes in self._texts(positions):
+            known = seen[name]
+            recoded = [MISSING if t is None else known.setdefault(t, len(known)) for t in texts]
+            parts[name].append(np.array([*recoded, MISSING], code_type(len(known))).take(codes))
+        return {name: _sorted(name, list(seen[name]), parts[name]) for name in positions}
+
+    def with_levels(self, model: ModelIR) -> ModelIR:
+        """The model with the levels of each `var X : ?` filled in."""
+        names = [v.name for v in model.variables if v.is_discrete and not v.levels]
+        if not names:
+            return model
+        seen: dict[str, dict[str, None]] = {name: {} for name in names}
+        positions = {name: at for name, at in self.positions(model).items() if name in seen}
+        for name, texts, _ in self._texts(positions):
+            seen[name].update(dict.fromkeys(text for text in texts if text is not None))
+            if len(seen[name]) > MAX_LEVELS:
+                raise TooLarge(f"Column {name} has more than the limit of {MAX_LEVELS:,} levels.")
+        levels = {
+            name: tuple(dict.fromkeys(levels_of(name, list(seen[name])).values())) for name in names
+        }
+        if empty := [name for name in names if not levels[name]]:
+            fault = f"The levels of {empty[0]} are `?`, but {self.name} has no values for it."
+            raise DataError(fault, hint="Declare its levels, or add its column.")
+        return with_levels(model, levels, self.name)
+
+    def row_name(self, number: int) -> str:
+        """A row as messages name it."""
+        label = self.table.label(number - 1) if isinstance(self.table, Frame) else ""
+        return f"{number}{label}"
+
+    def _texts(self, positions: Mapping[str, int]) -> Iterator[tuple[str, list[str | None], Any]]:
+        for batch in self.table.batches(list(positions.values())):
+            for name, column in zip(positions, batch.columns, strict=True):
+                try:
+                    texts, codes = self._reader.texts(column)
+                except BadCell as bad:
+                    raise self._error(batch, name, bad) from None
+                used = np.bincount(codes.astype(np.intp) + 1, minlength=len(texts) + 1)[1:].tolist()
+                yield name, [t if n else None for t, n in zip(texts, used, strict=True)], codes
+
+    def _rows_of(self, model: ModelIR, batch: Batch, cells: Mapping[str, Any]) -> Rows:
+        columns = {}
+        for name, column in cells.items():
+            variable = model.variable[name]
+            try:
+                read = columns[name] = self._reader.read(column, variable)
+                if variable.is_input:
+                    gaps = read == MISSING if variable.is_discrete else np.isnan(read)
+                    if gaps.any():
+                        raise BadCell(
+                            int(gaps.argmax()),
+                            "An input cannot be missing.",
+                            "Fill the cell, or make it a `var`.",
+                        )
+            except BadCell as bad:
+                raise self._error(batch, name, bad) from None
+        first = batch.rows_before + 1
+        return Rows(columns, batch.size, np.arange(first, first + batch.size))
+
+    def _error(self, batch: Batch, column: str, bad: BadCell) -> DataError:
+        row = batch.rows_before + bad.position + 1
+        fault = f"Row {self.row_name(row)}, column {column}: {bad.fault}"
+        return DataError(fault, self.table.locate(row), bad.hint)
+
+
+def open_data(source: object, options: ReadOptions = ReadOptions()) -> DataSource:  # noqa: B008
+    """Open a CSV, TSV or Parquet file, a folder of Parquet files, or a frame."""
+    if isinstance(source, DataSource):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return DataSource(Frame(source), options)
+    try:
+        return DataSource(_open_path(Path(source), options), options)
+    except OSError as error:
+        raise DataError(f"Cannot read {source}: {error.strerror or error}.") from None
+
+
+def _open_path(path: Path, options: ReadOptions) -> RawTable:
+    from ppl.data.parquet import ParquetFiles, parquet_folder
+    from ppl.data.text_file import TextFile
+
+    if path.is_dir():
+        return parquet_folder(path)
+    with path.open("rb") as stream:
+        start = stream.peek(5)[:5]
+        if start == b"PAR1\x15" or path.suffix.lower() == ".parquet":
+            return ParquetFiles([path], str(path))
+        if start[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            raise DataError(f"{path} is a workbook or an archive.", hint="Save the table as CSV.")
+        return TextFile(stream, str(path), options)
+
+
+def concatenate(chunks: Iterable[Rows]) -> Rows:
+    parts = list(chunks)
+    if len(parts) == 1:
+        return parts[0]
+    columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns}
+    return Rows(
+        columns, sum(p.size for p in parts), np.concatenate([row_numbers(p) for p in parts])
+    )
+
+
+def row_numbers(rows: Rows) -> Any:
+    return np.arange(1, rows.size + 1) if rows.numbers is None else rows.numbers
+
+
+def take_rows(rows: Rows, chosen: Any) -> Rows:
+    """The rows picked by a mask, a slice or positions. They keep their numbers."""
+    numbers = row_numbers(rows)[chosen]
+    return Rows(
+        {name: cells[chosen] for name, cells in rows.columns.items()}, len(numbers), numbers
+    )
+
+
+def _sorted(name: str, texts: Sequence[str], parts: Sequence[Any]) -> TextColumn:
+    level_of = levels_of(name, texts)
+    position = {level: at for at, level in enumerate(dict.fromkeys(level_of.values()))}
+    recoded = np.array([*(position[level_of[text]] for text in texts), MISSING], dtype=np.int32)
+    return TextColumn(tuple(position), recoded.take(np.concatenate(parts)))
