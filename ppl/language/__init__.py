@@ -48,7 +48,7 @@ def parse_query(model: ModelIR, text: str) -> Query:
     source = Source(text, "<query>")
     reader = Reader(Scope.of_model(source, model))
     return _checked(
-        source, lambda: read_query(reader, model, parse(source, "question")), QueryError
+        source, lambda: read_query(reader, model, parse(source, "lone_query")), QueryError
     )
 
 
@@ -80,6 +80,8 @@ def _checked(source: Source, read: Callable[[], T], error: type[PplError]) -> T:
     try:
         with source:
             result = read()
+    except RecursionError:  # the limits on depth leave room, unless the caller is deep already
+        raise error("the text is nested too deeply") from None
     except Fatal:
         raise error(source.diagnostics) from None
     if source.failures:

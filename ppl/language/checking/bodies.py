@@ -9,6 +9,7 @@ from ppl.ir.parts import Parameter
 from ppl.ir.variables import Variable
 from ppl.language.checking import levels, members, named, vectors
 from ppl.language.checking.expressions import FUNCTIONS, Reader
+from ppl.language.checking.folding import complement
 from ppl.language.source import Fault
 from ppl.language.spelling import quote_name
 from ppl.language.syntax import Call, Name, Node, Numeral, is_word, parts_of, spelled, ungrouped
@@ -94,7 +95,7 @@ def numbers_of(child: Variable, body: RowBody) -> list[float] | None:
         case Named("uniform"):
             return [1 / size] * size
         case Named("bernoulli", (Number(chance),)):
-            return [chance if number else 1 - chance for number in child.numbers or ()]
+            return [chance if number else complement(chance) for number in child.numbers or ()]
         case Named(_, arguments) if all(type(argument) is Number for argument in arguments):
             return _tabulated(child, body)
     return None
@@ -131,15 +132,17 @@ def _choice(branches: list[tuple[Expr, Body]], otherwise: Body) -> Body:
 
 def _certain_row(reader: Reader, child: Variable, node: Node) -> Body:
     """A level or a value with certainty, unless it looks like a probability that lost its row."""
-    if type(node) is Name and node.text not in child.positions and not reader.symbol_at(node):
-        if node.text in named.SIGNATURES:
-            return _named(reader, child, Call(node.start, node.end, node, []))
+    is_free_name = spelled(node) not in child.positions and not reader.symbol_at(node)
+    if type(node) is Name and is_free_name and node.text in named.SIGNATURES:
+        return _named(reader, child, Call(node.start, node.end, node, []))
     hint = "For a probability, write bernoulli(p) or a list such as [1 - p, p]."
     try:
         body = function_body(reader, child, node)
     except Fault as fault:
         if type(node) is Numeral and 0 < float(node.text) < 1 and child.is_discrete:
             fault.hint = hint
+        elif type(node) is Name and node.text.lower().startswith("unif"):
+            fault.hint = f"For all levels alike, write uniform. {fault.hint}"
         raise
     value = body.outcome if isinstance(body, Certain) else None
     is_fraction = isinstance(value, Member) or (
@@ -180,6 +183,8 @@ def _wrong_type(child: Variable, what: str, at: Node) -> Fault:
     over = named.SIGNATURES.get(what, ("levels",))[0]
     needs = "a variable with levels" if over == "levels" else f"a {over} variable"
     hint = "" if over == "levels" else f"To use it, declare var {name} : {over}."
+    if what == "uniform" and child.is_discrete:
+        what, hint = "uniform(low, high)", "For all levels alike, write uniform alone."
     return Fault(f"{what} is for {needs}, but {name} is {child.kind}", at, hint)
 
 

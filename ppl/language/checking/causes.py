@@ -27,7 +27,8 @@ def noisy_causes(reader: Reader, child: Variable, heading: Node, rows: list[Line
         needs = "two levels" if is_or else "two levels or more"
         raise Fault(f"{function.text} needs {name} to have {needs}", function, hint)
     off = _off(reader, child, heading)
-    causes, leaks, failures = [], [], reader.source.failures
+    leaks: list[Vector | Unknown] = []
+    causes, failures = [], reader.source.failures
     for row in unrolled(reader, rows):
         with reader.source:
             if not isinstance(row, Row | PlainRow):

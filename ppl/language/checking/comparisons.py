@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator as python_operator
+from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from ppl.ir.expressions import Apply, Expr, InLevels, Number, Operator, Rank, SameLevel, Value
@@ -42,8 +43,9 @@ def compare(reader: Reader, sign: str, left: Node, right: Node) -> Expr:
     variable = reader.variable_at(ungrouped(left))
     if variable is None and (other := reader.variable_at(ungrouped(right))):
         is_level = spelled(left) in other.positions and reader.symbol_at(left) is None
-        if is_level or isinstance(reader.number(left), Number):
+        if is_level or isinstance(value := reader.number(left), Number):
             return compare(reader, MIRRORED[sign], left=right, right=_as_value(reader, left))
+        return apply(cast(Operator, sign), [value, reader.number(right)])
     if variable and variable.is_discrete:
         return _discrete(reader, sign, variable, right)
     return apply(cast(Operator, sign), [reader.number(left), reader.number(right)])
@@ -58,14 +60,14 @@ def _needs_text(reader: Reader, *nodes: Node) -> bool:
     """Whether any of these, or any result of an `if` among them, is not a number."""
     for node in map(ungrouped, nodes):
         if choice := parts_of(node, "if"):
-            taken, last = reader.branches(choice)
-            if _needs_text(reader, *(result for _, result in taken), last):
+            if _needs_text(reader, *choice[1::2], choice[-1]):
                 return True
-        elif variable := reader.variable_at(node):
-            if variable.is_discrete and variable.numbers is None:
+            continue
+        with suppress(Fault):  # it may lie in a branch that is never taken
+            symbol = reader.symbol_at(node)
+            is_named = isinstance(symbol, Variable) and symbol.is_discrete and not symbol.numbers
+            if is_named or (symbol is None and type(node) is Name):
                 return True
-        elif type(node) is Name and reader.symbol_at(node) is None:
-            return True
     return False
 
 

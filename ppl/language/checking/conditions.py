@@ -20,7 +20,7 @@ from ppl.ir.model import ModelIR
 from ppl.ir.queries import Finding, Intervention, Likelihood, Measured
 from ppl.language.checking import bodies, vectors
 from ppl.language.checking.expressions import Reader
-from ppl.language.checking.folding import among
+from ppl.language.checking.folding import among, operands_of
 from ppl.language.parsing.scanner import QUOTED
 from ppl.language.source import Fault, Source, Spanned
 from ppl.language.spelling import quote_name
@@ -86,10 +86,13 @@ def _findings(reader: Reader, model: ModelIR, node: Node) -> list[Finding]:
 
 
 def _parts(condition: Expr) -> Sequence[Expr]:
+    return [_unnamed(part) for part in operands_of("and", _unnamed(condition))]
+
+
+def _unnamed(condition: Expr) -> Expr:
     while isinstance(condition, Let):
         condition = condition.expression
-    is_conjunction = isinstance(condition, Apply) and condition.operator == "and"
-    return condition.operands if is_conjunction and isinstance(condition, Apply) else [condition]
+    return condition
 
 
 def _claim(model: ModelIR, condition: Expr, node: Node) -> Claim:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def is_listable(shape: Sequence[int], rows: int, width: int = 1) -> bool:
     return len(shape) < 32 and (small or combinations <= 64 * rows)
 
 
-def _region(pattern: Pattern, shape: Sequence[int]) -> tuple[object, ...]:
+def _region(pattern: Pattern, shape: Sequence[int]) -> tuple[Any, ...]:
     if sum(type(entry) is tuple for entry in pattern) <= 1:
         return tuple(slice(None) if entry is None else entry for entry in pattern)
     pairs = zip(pattern, shape, strict=True)

@@ -18,7 +18,8 @@ from ppl.language.source import Fault
 from ppl.language.spelling import member_name, number_text, quote_level, quote_name
 from ppl.language.syntax import Call, Chain, Form, Indexed, Name, Node, Numeral, Numerals, parts_of
 
-MAX_DEPTH = 100  # of an expression with its `let`s: backends recurse over it
+# Backends recurse over expressions, so their depth is bounded: as written, and with their `let`s.
+MAX_DEPTH, MAX_DEPTH_WITH_LETS = 100, 250
 
 _UNARY = ("exp", "log", "sqrt", "abs", "logistic")
 _FOLDS: dict[str, Operator] = {"sum": "+", "any": "or", "all": "and", "min": "min", "max": "max"}
@@ -49,12 +50,13 @@ class Reader:
     def number(self, node: Node) -> Expr:
         if type(node) is Numeral:
             return Number(float(node.text))
-        self._descend(1, node)
-        self._depth += 1
+        steps = 1 + (node.operators.count("/") if type(node) is Chain else 0)
+        self._depth += steps
         try:
+            self._check_depth(0, node)
             result = self._number(node)
         finally:
-            self._depth -= 1
+            self._depth -= steps
         if type(result) is Number and math.isnan(result.value):
             raise Fault(f"{self.source.excerpt(node)} is undefined", node)
         return result
@@ -188,7 +190,7 @@ class Reader:
         if isinstance(symbol, Pending):
             symbol = self._define(name, symbol, at)
         if isinstance(symbol, Let):
-            self._descend(self._heights.get(name, 0), at)
+            self._check_depth(self._heights.get(name, 0), at)
             return symbol.expression if isinstance(symbol.expression, Number) else symbol
         if not isinstance(symbol, Number):
             raise Fault
@@ -218,12 +220,11 @@ class Reader:
         self.scope.symbols[name] = symbol
         return symbol
 
-    def _descend(self, height: int, at: Node) -> None:
-        if self._depth + height > self._deepest:
-            self._deepest = self._depth + height
-        if self._depth + height > MAX_DEPTH:
+    def _check_depth(self, height: int, at: Node) -> None:
+        self._deepest = max(self._deepest, self._depth + height)
+        if self._depth > MAX_DEPTH or self._depth + height > MAX_DEPTH_WITH_LETS:
             hint = "Write it more flatly: a long sum or a long chain of `else if` costs no depth."
-            raise self.source.stop(f"this is nested more than {MAX_DEPTH} deep", at, hint)
+            raise self.source.stop("this is nested too deeply", at, hint)
 
     def _number(self, node: Node) -> Expr:
         if isinstance(node, Name | Indexed):
@@ -277,7 +278,6 @@ class Reader:
         head, *rest = map(self.number, node.operands)
         if node.operators == ["-"]:
             return apply("-", [head, *rest])
-        self._descend(node.operators.count("/"), node)
         terms = [head]
         for operator, term in zip(node.operators, rest, strict=True):
             if operator == "/":

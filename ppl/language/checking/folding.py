@@ -24,12 +24,20 @@ def apply(operator: Operator, operands: Sequence[Expr]) -> Expr:
             if len(operands) == 1:
                 return operands[0]
         return Apply(operator, tuple(operands))
-    if len(values) == 2 and operator in ("+", "-"):  # indexes in loops, which must be quick
-        return Number(values[0] + values[1] if operator == "+" else values[0] - values[1])
+    # The commonest come first, since indexes in loops must be quick.
+    if operator == "-":
+        return Number(complement(values[1]) if values[0] == 1 else values[0] - values[1])
+    if operator == "+" and len(values) == 2:
+        return Number(values[0] + values[1])
     if operator == "*":
         return Number(math.prod(values))
     with np.errstate(all="ignore"):
         return Number(float(apply_operator(operator, list(map(np.float64, values)), np)))
+
+
+def complement(chance: float) -> float:
+    """1 - chance in decimal, where that is exact: 0.1 for 0.9, and not 0.09999999999999998."""
+    return round(1 - chance, 15) if round(chance, 15) == chance else 1 - chance
 
 
 def choose(branches: Sequence[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
@@ -51,12 +59,15 @@ def among(variable: Variable, levels: Sequence[str]) -> Expr:
     return InLevels(variable.name, tuple(levels)) if levels else FALSE
 
 
+def operands_of(operator: Operator, expression: Expr) -> Sequence[Expr]:
+    """The operands of an expression if it applies this operator, and otherwise itself."""
+    if isinstance(expression, Apply) and expression.operator == operator:
+        return expression.operands
+    return [expression]
+
+
 def _flattened(operator: Operator, operands: Sequence[Expr]) -> list[Expr]:
-    flat: list[Expr] = []
-    for operand in operands:
-        same = type(operand) is Apply and operand.operator == operator
-        flat += operand.operands if same and isinstance(operand, Apply) else [operand]
-    return flat
+    return [inner for operand in operands for inner in operands_of(operator, operand)]
 
 
 def _logical(operator: Operator, operands: Sequence[Expr]) -> Expr:

@@ -58,6 +58,8 @@ def level(reader: Reader, variable: Variable, node: Node) -> str:
     if text is not None:
         return text
     if type(node) is Name and reader.variable_at(node):
+        if not variable.levels:
+            return node.text
         raise not_a_level(variable, node.text, node)
     return _level_of_number(variable, reader.constant(node, "a level"), node)
 

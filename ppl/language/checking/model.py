@@ -20,7 +20,10 @@ from ppl.language.checking.scope import Pending, Scope
 from ppl.language.parsing.scanner import NAME, QUOTED
 from ppl.language.source import Fault, Source, Span, Spanned
 from ppl.language.spelling import quote_name, unquote
-from ppl.language.syntax import Declaration, Definition, Line, Question, Weights
+from ppl.language.syntax import Declaration, Definition, Line, Name, Question, Weights
+
+_DECLARES = re.compile(r"\b(?:var|input|const|let|param)", re.IGNORECASE)
+_DOES_OTHERWISE = re.compile(r"^(?:query|observe|factor|feature)\b|^\S+\s*(?:[|~]|:=)")
 
 
 class _Step(NamedTuple):
@@ -78,7 +81,7 @@ class _Checker:
         """Run the loops, which need the constants, and sort statements into their passes."""
         for line in lines:
             if isinstance(line, Span):
-                self._doubt(line, declares=True)
+                self._doubt(line, self._may_declare(line))
             elif isinstance(line, Definition) and line.kind == "const":
                 with self.source:
                     self._abbreviate(line)
@@ -88,13 +91,14 @@ class _Checker:
                 self.source.report(Fault("a const cannot be declared in a loop", line, "Use let."))
                 kind = "broken"
             if kind == "broken":
-                self._doubt(line, declares=True)
+                self._doubt(line, self._may_declare(line))
             self.steps.setdefault(kind, []).append(_Step(line, self.source.loop))
 
     def _run(self, kind: str, check: Callable[..., object], declares: bool = False) -> None:
-        for line, self.source.loop in self.steps.get(kind, ()):
+        for line, loop in self.steps.get(kind, ()):
             if line.start in self.failed:
                 continue
+            self.source.loop = loop
             try:
                 check(line)
             except Fault as fault:
@@ -102,6 +106,10 @@ class _Checker:
                 self.failed.add(line.start)
                 self._doubt(_heading(line), declares)
         self.source.loop = {}
+
+    def _may_declare(self, at: Spanned) -> bool:
+        text = self.source.text[at.start : at.end]
+        return bool(_DECLARES.search(text)) or not _DOES_OTHERWISE.search(text)
 
     def _doubt(self, at: Spanned, declares: bool) -> None:
         """Make no more complaints about the names in a faulty statement being left undefined."""
@@ -133,6 +141,8 @@ class _Checker:
         self.parameters[parameter.name] = parameter
 
     def _define(self, line: Definition) -> None:
+        if isinstance(line.subject, Name) and line.subject.text not in self.scope.symbols:
+            self._excuse_nearest(line.subject.text)
         child = self.reader.variable(line.subject)
         name = quote_name(child.name)
         if child.is_input:
@@ -151,6 +161,14 @@ class _Checker:
             raise
         self.parents[child.name] = distribution.parents
         self.distributions.append(distribution)
+
+    def _excuse_nearest(self, misspelt: str) -> None:
+        from difflib import get_close_matches
+
+        names = {name.casefold(): name for name in self.scope.symbols}
+        self.excused.update(
+            map(names.__getitem__, get_close_matches(misspelt.casefold(), names, 1))
+        )
 
     def _weigh(self, line: Weights) -> None:
         if factor := parts.factor(self.reader, line):

@@ -22,9 +22,10 @@ from ppl.language.checking.causes import noisy_causes
 from ppl.language.checking.expressions import Reader
 from ppl.language.checking.folding import FALSE, apply
 from ppl.language.checking.tables import KeyedRows
+from ppl.language.parsing.builder import key_of
 from ppl.language.source import Fault, Span
 from ppl.language.spelling import number_text, quote_name
-from ppl.language.syntax import Definition, Node, Rows, Weights, parts_of
+from ppl.language.syntax import Definition, Node, PlainRow, Row, Rows, Weights, is_word, parts_of
 from ppl.limits import MAX_TABLE_ENTRIES
 
 
@@ -109,6 +110,10 @@ def _table(
     def read(node: Node) -> bodies.RowBody:
         return bodies.row_body(reader, child, node)
 
+    first = table.rows[0] if table.rows else None
+    if not listed and isinstance(first, Row | PlainRow) and not is_word(key_of(first)[0], "_"):
+        hint = "List the parents after |, or write one row, as in [yes: 0.3, no: 0.7]."
+        raise Fault(f"{quote_name(child.name)} has rows, but no parents to pick one", table, hint)
     rows = KeyedRows(reader, listed, table, read, quote_name(child.name), statement.subject)
     parents = tuple(parent.name for parent in listed)
     if rows.fits_array(len(child.levels)):

@@ -62,7 +62,9 @@ class KeyedRows(Generic[T]):
 
         def key(pattern: Pattern) -> Key:
             return tuple(
-                None if at is None else tuple(known[n] for n in ((at,) if type(at) is int else at))
+                None
+                if at is None
+                else tuple(known[n] for n in ((at,) if isinstance(at, int) else at))
                 for at, known in zip(pattern, names, strict=True)
             )
 
@@ -120,9 +122,6 @@ class KeyedRows(Generic[T]):
 
     def _wrong_length(self, key: list[Node]) -> Fault:
         at = Span(key[0].start, key[-1].end)
-        if not self._listed:
-            hint = "List the parents after |, or write one row, as in [yes: 0.3, no: 0.7]."
-            return Fault(f"{self._title} has no parents, so its rows can have no key", at, hint)
         names = ", ".join(quote_name(variable.name) for variable in self._listed[:20])
         message = f"this key has {len(key)} of the {len(self._listed)} entries that it needs"
         if len(key) > len(self._listed):

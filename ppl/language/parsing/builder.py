@@ -44,8 +44,8 @@ def _span(children: Children) -> tuple[int, int]:
     first, last = children[0], children[-1]
     if type(last) is list:
         last = last[-1]
-    start = first.start_pos if type(first) is Token else first.start
-    return start, last.start_pos + len(last) if type(last) is Token else last.end
+    start: Any = first.start_pos if type(first) is Token else first.start
+    return start, (last.start_pos or 0) + len(last) if type(last) is Token else last.end
 
 
 def _nodes(children: Children) -> Children:
@@ -87,7 +87,9 @@ class Builder:
         return syntax.Question(*_span(children), None, [], children[1])
 
     def query(self, children: Children) -> Any:
-        return children[1]
+        return _nodes(children)[0]
+
+    lone_query = query
 
     def loop(self, children: Children) -> Line:
         return syntax.Loop(*_span(children[:4]), children[1], children[3], _nodes(children[4:]))

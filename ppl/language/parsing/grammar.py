@@ -1,4 +1,4 @@
-"""Lark parsers for the files in grammars/, cached because building one takes longer than a query."""
+"""Lark parsers for the files in grammars/, cached since building one takes longer than a query."""
 
 import os
 import sys

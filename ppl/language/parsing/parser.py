@@ -5,6 +5,7 @@ from typing import Any
 
 from lark import Lark, Token
 from lark.exceptions import UnexpectedToken
+from lark.parsers.lalr_analysis import Shift
 
 from ppl.language.parsing.builder import Builder
 from ppl.language.parsing.grammar import load_grammar
@@ -16,7 +17,7 @@ _MAX_STACK = 400  # of the parser; whatever walks the tree afterwards recurses a
 
 @cache
 def _lark() -> Lark:
-    starts = ["model", "question", "condition"]
+    starts = ["model", "lone_query", "condition"]
     return load_grammar(
         "ppl", start=starts, lexer="basic", keep_all_tokens=True, transformer=Builder()
     )
@@ -36,8 +37,7 @@ class _Parser:
     def __init__(self, source: Source, start: str) -> None:
         self.source = source
         self.scanner = Scanner(source.text, _terminals(), one_line=start != "model")
-        self.parser = _lark().parse_interactive("", start)
-        self.state = self.parser.parser_state
+        self.state = _lark().parse_interactive("", start).parser_state
         # Where the top-level statement and the innermost row began: (stack height, offset).
         self.statement = self.row = (1, 0)
         self.last = Token("END", "", 0)
@@ -51,6 +51,11 @@ class _Parser:
                 position, previous = self._recover(error.token), "broken"
 
     def _feed(self, position: int, previous: str) -> Any:
+        """Parse to the end.
+
+        A stray `}` or an early end is refused here, since lark would first fold up the statements
+        before it, and so spoil the stack that recovery returns to.
+        """
         feed, stack, brackets = self.state.feed_token, self.state.state_stack, self.scanner.open
         at_start = not previous
         for token in self.scanner.tokens(position, previous):
@@ -61,10 +66,15 @@ class _Parser:
             if len(stack) > _MAX_STACK:
                 at = Span(token.start_pos or 0, 0)
                 raise self.source.stop("this is nested too deeply", at, "Write it more flatly.")
+            if not brackets and token.type == "RBRACE":
+                raise UnexpectedToken(token, set())
             feed(token)
             self.last = token
             at_start = token.type == "END" or token.type == "LBRACE"
-        return feed(Token("$END", "", len(self.source.text)), True)
+        end = Token("$END", "", len(self.source.text))
+        if brackets:
+            raise UnexpectedToken(end, set())
+        return feed(end, True)
 
     def _recover(self, token: Token) -> int:
         """Report a syntax error, put `BROKEN` in place of the text, and say where to go on."""
@@ -93,4 +103,16 @@ class _Parser:
     def _accepted(self) -> set[str]:
         """The keywords, signs and kinds of token that could have come next."""
         words = {name: word for word, name in _terminals().items()}
-        return {words.get(name, name) for name in self.parser.choices() if name.isupper()}
+        choices = self.state.parse_conf.states[self.state.position]
+        return {words.get(name, name) for name in choices if name.isupper() and self._shifts(name)}
+
+    def _shifts(self, terminal: str) -> bool:
+        """Whether a token would be taken in the end: LALR tables also list some that are not."""
+        table, stack = self.state.parse_conf.states, self.state.state_stack.copy()
+        while terminal in table[stack[-1]]:
+            action, rule = table[stack[-1]][terminal]
+            if action is Shift or terminal == "$END":
+                return True
+            del stack[len(stack) - len(rule.expansion) :]
+            stack.append(table[stack[-1]][rule.origin.name][1])
+        return False

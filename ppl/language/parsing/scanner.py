@@ -8,7 +8,7 @@ from lark import Token
 
 from ppl.language.spelling import KEYWORDS, is_identifier
 
-# All of non-ASCII counts as letters here, which compiles quickly; `is_identifier` has the last word.
+# All non-ASCII counts as letters here, which compiles quickly; `is_identifier` has the last word.
 _LETTER = r"[^\x00-/:-@\[-^`{-\x7f\s]"
 NAME = rf"(?![0-9]){_LETTER}++(?:\.{_LETTER}++)*+"
 NUMBER = r"[0-9]++(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"

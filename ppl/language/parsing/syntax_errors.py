@@ -5,14 +5,13 @@ import unicodedata
 
 from lark import Token
 
-from ppl.errors import nearest_hint
+from ppl.language.parsing.hints import Slip, likely_fix
 from ppl.language.parsing.recovery import code_of, is_closed
 from ppl.language.parsing.scanner import Bracket
 from ppl.language.source import Fault, Source, Span
-from ppl.language.spelling import KEYWORDS, is_identifier
+from ppl.language.spelling import is_identifier
 
-_OPENERS = ["var", "input", "const", "let", "param", "factor", "feature", "observe", "query", "for"]
-_VALUES = ("NAME", "QUOTED", "NUMBER")
+_SIGNS = ("~", ":=", ":", "=", "then", "else", "in", "..", ",", "|", "(", "{", ")", "]", "}")
 _INSTEAD = {
     "%": "Write a probability as a fraction of 1: 0.25 for 25%.",
     "&": "Write `and`.", "\u2227": "Write `and`.", "\u2228": "Write `or`.",
@@ -39,7 +38,7 @@ def explain(
     at_end = token.type in ("$END", "END") and source.text[start : start + 1] != ";"
     ran_over = start > skipped.end
     if token.type == "BAD" and not ran_over:
-        return _bad_text(token, start)
+        return _bad_text(token, start, last)
     if brackets and not is_closed(source, opening := brackets[-1].start, skipped.end):
         later = source.line_number(start) > source.line_number(opening)
         if ran_over or token.type == "$END" or (brackets[-1].holds == "list" and later):
@@ -56,16 +55,20 @@ def explain(
         )
     at = Span(start, start if at_end else start + len(token))
     found = "the end of the line" if at_end else f"`{source.excerpt(Span(start, at.end))}`"
-    hint = _hint(source, token, last, accepted, brackets, code)
-    return Fault(f"expected {_expected(accepted, brackets, source)}, but found {found}", at, hint)
+    inside = brackets[-1].holds if brackets else ""
+    in_set = inside == "list" and source.text[brackets[-1].start] == "{"
+    hint = likely_fix(
+        Slip(token, last, accepted, "set" if in_set else inside, code, start - skipped.start)
+    )
+    return Fault(f"expected {_expected(accepted)}, but found {found}", at, hint)
 
 
-def _bad_text(token: str, start: int) -> Fault:
+def _bad_text(token: str, start: int, last: str) -> Fault:
+    if last == ".." and token.startswith("."):
+        return Fault("this is one dot too many", Span(start, start + 1), _INSTEAD["."])
     if re.match(r"\.?[0-9]", token):
         if re.fullmatch(r"\.[0-9]+(e[0-9]*)?|[0-9]+\.", token):
-            hint = f"Write {'0' + token if token[0] == '.' else token[:-1]}."
-        elif "..." in token:
-            hint = _INSTEAD["."]
+            hint = f"Write {'0' + token if token[0] == '.' else token + '0'} instead."
         else:
             hint = f'If it is a name or a level, put it in quotes: "{token}". To multiply, write *.'
         return Fault(f"{token} is not a number", Span(start, start + len(token)), hint)
@@ -81,7 +84,7 @@ def _bad_text(token: str, start: int) -> Fault:
     return Fault(f"unexpected character {shown}", at, hint)
 
 
-def _expected(accepted: set[str], brackets: list[Bracket], source: Source) -> str:
+def _expected(accepted: set[str]) -> str:
     if "var" in accepted:
         return "a statement"
     if "PLAIN_ROW" in accepted:
@@ -90,66 +93,11 @@ def _expected(accepted: set[str], brackets: list[Bracket], source: Source) -> st
         return "a name, a number or an expression"
     if "NAME" in accepted:
         return "a name"
-    if brackets and brackets[-1].holds == "list":
-        return f"`,` or `{')]}'['([{'.index(source.text[brackets[-1].start])]}`"
-    signs = [f"`{word}`" for word in sorted(accepted) if word in _SHOWN]
+    # Signs that could carry an expression on are seldom what is missing.
+    optional = {"=", "in", "("} if "+" in accepted else set()
     if "END" in accepted:
+        optional |= {"{", "}"}
+    signs = [f"`{sign}`" for sign in _SIGNS if sign in accepted - optional]
+    if accepted & {"END", "$END"}:
         signs.append("the end of the line")
     return " or ".join(signs) or "nothing more"
-
-
-_SHOWN = frozenset(("~", ":=", ":", "|", "=", "then", "else", "..", "{", "(", "in"))
-
-
-def _hint(
-    source: Source,
-    token: Token,
-    last: Token,
-    accepted: set[str],
-    brackets: list[Bracket],
-    code: str,
-) -> str:
-    inside = brackets[-1].holds if brackets else ""
-    first = re.match(r"\w*", code)
-    word = first[0] if first else ""
-    touching = (last.start_pos or 0) + len(last) == token.start_pos
-    around = source.text[max((token.start_pos or 0) - 1, 0) : (token.start_pos or 0) + 2]
-    if token in KEYWORDS and "NAME" in accepted and "var" not in accepted:
-        return f'{token} is reserved. As a name or a level, it goes in quotes: "{token}".'
-    if last in KEYWORDS and token in (",", ":", "}", "~", "|", ")"):
-        return f'{last} is reserved. As a name or a level, it goes in quotes: "{last}".'
-    if token == "/" and around.endswith("//"):
-        return "A comment starts with #."
-    if token == "*" and last == "*":
-        return "Write a power with ^."
-    if token == "|" and (last == "|" or inside == "list"):
-        return "A query has one |. Write `or` for either, and a comma for both."
-    if token == "," and re.fullmatch(r"[0-9],[0-9]", around):
-        return "Write decimals with a point: 0.5, not 0,5."
-    if token == "," and inside == "rows":
-        return "Rows end at a line end or `;`. Probabilities go in [ ], as in [0.2, 0.8]."
-    if token == ";" and inside == "list":
-        return "Separate the items with commas."
-    if token in ("<", "<=", ">", ">=", "=") and re.search(r"[<>=].*[<>=]", code) and not touching:
-        return "Comparisons do not chain: write a < x and x < b."
-    if inside == "list" and token.type in _VALUES and last.type in _VALUES:
-        return "Put a comma between items, and quotes around a name or level with a space in it."
-    if word in ("P", "E", "MAP", "logZ") and token == "(":
-        return f"In a file, a question starts with `query`: query {word}(...)."
-    if "var" in accepted and token.type not in _VALUES and token not in ("}", ")", "]"):
-        return "To continue a statement, end the line before with the operator or the comma."
-    if word not in KEYWORDS and "~" in accepted and inside != "rows" and "~" not in code:
-        if token == ":" or (token == "," and ":" in code):
-            return "A declaration starts with `var`, as in var Rain : bool."
-        if token == "=":
-            return "Write ~ for a distribution, := for a function, or `const` before a number."
-        close = nearest_hint(word, _OPENERS).partition(" The")[0] if token.type in _VALUES else ""
-        if close.startswith("Did"):
-            return close
-    if word in ("var", "input") and inside != "list" and token.type not in _VALUES:
-        return f"Write it as in {word} Weather : {{sun, rain}}."
-    if token.type in _VALUES and last.type in _VALUES:
-        return "A name or level with a space in it goes in quotes."
-    if re.search(r"\bif\b", code) and not re.search(r"\bthen\b.*\belse\b", code, re.DOTALL):
-        return "Write it as: if condition then a else b."
-    return ""

@@ -21,6 +21,7 @@ from ppl.ir.expressions import Apply, Expr, Number, variables_in
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import CaseFactor, Conditional, Feature
 from ppl.ir.weights import branches_of
+from ppl.language.checking.folding import complement
 from ppl.language.checking.named import OVER_VECTORS
 from ppl.language.printing.expressions import (
     OR,
@@ -148,5 +149,5 @@ def _chance(effect: Vector, off: int) -> Expr | None:
         return None
     rest, chance = effect.entries[off], effect.entries[1 - off]
     if isinstance(rest, Number) and isinstance(chance, Number):
-        return chance if abs(1 - chance.value - rest.value) <= 1e-15 * rest.value else None
+        return chance if rest.value in (complement(chance.value), 1 - chance.value) else None
     return chance if rest == Apply("-", (Number(1.0), chance)) else None

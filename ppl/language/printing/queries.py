@@ -1,6 +1,6 @@
 """Findings and queries as text."""
 
-from ppl.ir.expressions import Apply, Expr, InLevels
+from ppl.ir.expressions import Expr, InLevels
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import (
     Event,
@@ -13,6 +13,7 @@ from ppl.ir.queries import (
     MostProbable,
     Query,
 )
+from ppl.language.checking.folding import operands_of
 from ppl.language.printing.expressions import expression_text, names_text
 from ppl.language.spelling import number_text, quote_level, quote_name, quote_text
 
@@ -36,12 +37,7 @@ def query_text(model: ModelIR, query: Query) -> str:
             function = "MAP" if isinstance(query.target, MostProbable) else "P"
             asked = "*" if names is None else _targets_text(model, names)
         case Event(condition):
-            is_conjunction = isinstance(condition, Apply) and condition.operator == "and"
-            parts = (
-                condition.operands
-                if is_conjunction and isinstance(condition, Apply)
-                else [condition]
-            )
+            parts = operands_of("and", condition)
             function, asked = "P", ", ".join(claim_text(model, part) for part in parts)
         case Expectation(expression):
             function, asked = "E", expression_text(model, expression)

@@ -9,6 +9,8 @@ import numpy as np
 
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats, Ints, Table, TableFactor
+from ppl.ir.variables import BOOL_LEVELS
+from ppl.language.checking.folding import complement
 from ppl.language.printing.expressions import names_text
 from ppl.language.printing.layout import WIDTH, aligned, block, wrapped
 from ppl.language.spelling import number_text, quote_level, quote_name
@@ -72,6 +74,8 @@ def _special_row(row: list[float], levels: Sequence[str]) -> str | None:
         return levels[row.index(1.0)]
     if row.count(1 / size) == size:
         return "uniform"
+    if tuple(levels[:3]) == BOOL_LEVELS and row[0] == complement(row[1]):
+        return f"bernoulli({number_text(row[1])})"
     if size >= 8 and zeros >= 0.75 * size:
         pairs = zip(levels, row, strict=True)
         return f"[{', '.join(f'{level}: {number_text(p)}' for level, p in pairs if p)}]"
@@ -99,15 +103,11 @@ def _folded(
     """Keys that cover a table, each with the position of a row that it stands for."""
     levels = [[quote_level(level) for level in model.variable[name].levels] for name in names]
     first: dict[bytes, int] = {}
-    same_as = np.array([first.setdefault(row.tobytes(), at) for at, row in enumerate(rows)])
-    if counts is not None:  # a row with data behind it keeps its own line, for its count
-        first.clear()
-        same_as = np.array(
-            [
-                at if counts[at] else first.setdefault(row.tobytes(), at)
-                for at, row in enumerate(rows)
-            ]
-        )
+    # A row with data behind it keeps its own line, for its count.
+    alone = np.zeros(len(rows)) if counts is None else counts
+    same_as = np.array(
+        [at if alone[at] else first.setdefault(row.tobytes(), at) for at, row in enumerate(rows)]
+    )
     folded = list(_fold(same_as.reshape(model.shape(names)), levels, ()))
     commonest, uses = Counter(pick for _, pick in folded).most_common(1)[0]
     if uses >= 3 and 4 * uses >= len(folded):
