@@ -13,8 +13,9 @@ from ppl.ir.rows import Rows
 from ppl.ir.variables import Variable
 from ppl.learning.structure import counting, search
 from ppl.learning.structure.sample import Sample, members
-from ppl.learning.structure.scores import Scorer, parse_criterion
-from ppl.learning.structure.search import Search, find_parents
+from ppl.learning.structure.scores import Scorer
+from ppl.learning.structure.search import find_parents
+from ppl.learning.structure.settings import Search, parse_criterion
 from ppl.learning.structure.trees import best_arborescence
 
 NAMES = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"

@@ -11,8 +11,8 @@ from ppl.ir.graph import find_cycle
 from ppl.ir.variables import Variable
 from ppl.learning.structure.sample import ColumnSet, Graph, Sample, members
 from ppl.learning.structure.scores import MAX_FAMILY_CELLS
+from ppl.learning.structure.settings import Arc
 
-Arc: TypeAlias = tuple[str, str]  # parent, child
 Flags: TypeAlias = NDArray[np.bool_]
 
 

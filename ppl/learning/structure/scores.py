@@ -6,38 +6,18 @@ direction of the arcs.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
-from ppl.errors import QueryError, nearest_hint
 from ppl.ir.parts import Floats, Ints
 from ppl.learning.structure.counting import Counter
 from ppl.learning.structure.moments import Moments
 from ppl.learning.structure.sample import ColumnSet, Sample, members
+from ppl.learning.structure.settings import Criterion
 
-SCORES = ("bic", "aic", "bdeu")
 MAX_FAMILY_CELLS = 2**17  # larger tables are never proposed
 _CALL_WORK = 10_000  # the overhead of one count, in cells read
-
-
-class Criterion(NamedTuple):
-    name: str  # one of SCORES, or `likelihood`
-    prior_rows: float = 1.0  # BDeu's equivalent sample size
-
-
-def parse_criterion(text: str) -> Criterion:
-    name, colon, number = str(text).strip().lower().partition(":")
-    if name not in SCORES or (colon and name != "bdeu"):
-        raise QueryError(f"There is no score {text}.", hint=nearest_hint(name, SCORES, "scores"))
-    try:
-        prior_rows = float(number) if colon else 1.0
-    except ValueError:
-        prior_rows = math.nan
-    if not 1e-9 <= prior_rows <= 1e9:
-        raise QueryError(f"The score {text} needs a positive number of rows, as in bdeu:10.")
-    return Criterion(name, prior_rows)
 
 
 class Scorer:

@@ -1,63 +1,33 @@
 """From rows to a graph, by the method that the user names."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.errors import QueryError, TooLarge, nearest_hint
+from ppl.errors import QueryError, TooLarge
 from ppl.ir.parts import Floats
 from ppl.ir.rows import Rows
 from ppl.ir.variables import Variable
 from ppl.learning.families.examples import spread
 from ppl.learning.structure.climbing import hill_climb, restarted_search, tabu_search
-from ppl.learning.structure.constraints import Arc, Constraints, build_constraints
+from ppl.learning.structure.constraints import Constraints, build_constraints
 from ppl.learning.structure.gaps import Completion, gaps_in
 from ppl.learning.structure.optimal import MAX_COLUMNS, optimal_graph, optimal_work
 from ppl.learning.structure.sample import Graph, Sample, members
-from ppl.learning.structure.scores import Criterion, Scorer, parse_criterion
+from ppl.learning.structure.scores import Scorer
+from ppl.learning.structure.settings import CLASSIFIERS, TREES, Search
 from ppl.learning.structure.trees import best_tree
 from ppl.learning.structure.walk import Walk
 
-METHODS = ("auto", "exact", "hc", "tabu", "chow-liu", "naive-bayes", "tan")
 MAX_SEARCH_COLUMNS = 2_000
 
-_CLASSIFIERS = ("naive-bayes", "tan")
-_TREES = ("chow-liu", "tan")
 _CLIMBS = {"auto": restarted_search, "hc": hill_climb, "tabu": tabu_search}
 _EXACT_WORK = 2 * 10**9  # up to which `auto` is `exact`
 _EM_ROUNDS = 10
 
 Progress: TypeAlias = Callable[[str, float], None] | None
-
-
-class Search(NamedTuple):
-    """What the user asks of the graph."""
-
-    method: str = "auto"
-    score: str | None = None  # BIC; for trees, the likelihood
-    target: str | None = None
-    required: tuple[Arc, ...] = ()
-    forbidden: tuple[Arc, ...] = ()
-    max_parents: int | None = None
-    seed: int = 0
-
-    @property
-    def criterion(self) -> Criterion:
-        if self.score is None:
-            return Criterion("likelihood" if self.method in _TREES else "bic")
-        return parse_criterion(self.score)
-
-    def check(self) -> None:
-        """Refuse what is wrong whatever the data."""
-        if self.method not in METHODS:
-            hint = nearest_hint(str(self.method), METHODS, "methods")
-            raise QueryError(f"There is no method {self.method}.", hint=hint)
-        if self.method in _CLASSIFIERS and self.target is None:
-            raise QueryError(f"The method {self.method} needs a target: the column to predict.")
-        if self.score is not None:
-            parse_criterion(self.score)
 
 
 def find_parents(
@@ -109,7 +79,7 @@ def _search(
 
     def improve(graph: Graph, complete: Sample, method: str) -> Graph:
         scorer = Scorer(complete, search.criterion)
-        if method in _TREES:
+        if method in TREES:
             shared = target if method == "tan" else None
             return best_tree(scorer, constraints, shared, root=target)
         if method == "exact" or (method == "auto" and optimal_work(scorer) <= _EXACT_WORK):
@@ -126,7 +96,7 @@ def _search(
             for done in range(_EM_ROUNDS):
                 if progress:
                     progress("Filling gaps", done / _EM_ROUNDS)
-                graph = improve(graph, sample, search.method if search.method in _TREES else "hc")
+                graph = improve(graph, sample, search.method if search.method in TREES else "hc")
                 completion.redraw(graph)
         graph = improve(graph, sample, search.method)
     return graph, sample
@@ -151,20 +121,20 @@ def _check_fit(search: Search, sample: Sample) -> None:
 def _constraints(variables: Sequence[Variable], search: Search) -> Constraints:
     """The user's constraints, with those of the method."""
     required, limit = list(search.required), search.max_parents
-    if search.method in _CLASSIFIERS:
+    if search.method in CLASSIFIERS:
         # Forbidding one of these arcs is how a user takes a column out of the classifier.
         others = [variable.name for variable in variables if variable.name != search.target]
         from_target = [(str(search.target), name) for name in others]
         required += [arc for arc in from_target if arc not in search.forbidden]
     constraints = build_constraints(variables, required, search.forbidden, limit)
-    if search.method in (*_TREES, *_CLASSIFIERS):
+    if search.method in (*TREES, *CLASSIFIERS):
         further = [
             arc for arc in set(required) if search.method == "chow-liu" or arc[0] != search.target
         ]
         children = sorted(child for _, child in further)
         for child in children:
-            is_class = search.method in _CLASSIFIERS and child == search.target
-            if is_class or children.count(child) > (search.method in _TREES):
+            is_class = search.method in CLASSIFIERS and child == search.target
+            if is_class or children.count(child) > (search.method in TREES):
                 raise QueryError(
                     f"The method {search.method} has no room for the required parents of {child}.",
                     hint="The methods auto, exact, hc and tabu take any arcs.",
