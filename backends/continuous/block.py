@@ -1,0 +1,207 @@
+"""The factors of many rows at once, over the discrete variables that are unknown in them.
+
+A factor is an array of logs with one axis for each hidden variable of its scope, then the rows.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.errors import TooLarge
+from ppl.ir.bodies import Certain, nested_bodies
+from ppl.ir.expressions import parameters_in, variables_in
+from ppl.ir.operators import Array
+from ppl.ir.parts import Conditional, Part
+
+from ..protocol import Unsupported
+from .arrays import always, traced_xp, xp
+from .densities import branches, draw, is_formula, log_claim, log_term
+from .evaluation import DRAW, State
+from .faults import undefined_part
+from .scene import Scene, claim_scope, parameters_read
+
+
+class LogFactor(NamedTuple):
+    scope: tuple[str, ...]
+    logs: Array
+    part: Part | None = None
+
+
+class Block:
+    """What is known, hidden or latent in a scene's rows, for the evidence and the wanted names.
+
+    `hidden` variables are discrete and summed out. `latent` ones are real or count, and need
+    values. A `formula` is worked out from its parents.
+    """
+
+    def __init__(self, scene: Scene, wanted: Iterable[str] = ()) -> None:
+        self.scene, self.model, self.size = scene, scene.model, scene.rows.size
+        self.needed = scene.needed(wanted)
+        self.cells = {name: scene.cells(name) for name in self.needed}
+        gaps = {name: mask & ~scene.known(name) for name, mask in self.needed.items()}
+        self.open = {name: mask for name, mask in gaps.items() if mask.any()}
+        self.hidden: dict[str, int] = {}
+        self.latent: list[str] = []
+        self.formulas: dict[str, tuple[str, ...]] = {}  # with the hidden variables behind each
+        for name in self.open:
+            variable, part = self.model.variable[name], self.model.distribution.get(name)
+            if variable.is_discrete:
+                self.hidden[name] = len(variable.levels)
+            elif isinstance(part, Conditional) and is_formula(part.body):
+                self.formulas[name] = self.scope(part.parents)
+            else:
+                self.latent.append(name)
+
+    @property
+    def parts(self) -> list[Part]:
+        found = (self.model.distribution.get(name) for name in self.needed)
+        return [*(part for part in found if part is not None), *self.model.factors]
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return parameters_read(self.parts, self.scene.claims)
+
+    def scope(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The hidden variables on which these variables' values depend."""
+        behind = {h for n in names for h in ((n,) if n in self.hidden else self.formulas.get(n, ()))}
+        return tuple(sorted(behind, key=self.model.position.__getitem__))
+
+    def entries(self) -> int:
+        """The size of all the factors of one row."""
+        scopes = [*(part.scope for part in self.parts), *map(claim_scope, self.scene.claims)]
+        return sum(math.prod(self.model.shape(self.scope(scope))) for scope in scopes)
+
+    def check_size(self, max_memory: int) -> None:
+        if 64 * self.entries() * self.size > max_memory:
+            raise TooLarge(
+                f"Summing out the hidden variables takes {self.entries() * self.size:,} table "
+                "entries, which do not fit in the memory limit.",
+                hint="Raise the limit with --max-memory, or use fewer rows.",
+            )
+
+    def check_densities(self) -> None:
+        """Refuse a known value that pins down a formula of real unknowns, as it has no density."""
+        unsure: dict[str, Array] = {}
+        for name in self.needed:
+            part = self.model.distribution.get(name)
+            if self.model.variable[name].kind != "real":
+                continue
+            moving = np.zeros(self.size, dtype=bool)
+            for body in nested_bodies(part.body) if isinstance(part, Conditional) else ():
+                if isinstance(body, Certain):
+                    moving |= bool(parameters_in(body.outcome))
+                    for parent in variables_in(body.outcome):
+                        moving |= unsure.get(parent, False)
+            if part is not None and (moving & self.scene.known(name)).any():
+                raise Unsupported(
+                    f"{name} is given a value, but it is a formula of real unknowns.",
+                    part.origin,
+                    f"Give it some noise, as in `{name} ~ normal(formula, 0.01)`.",
+                )
+            unsure[name] = ~self.scene.known(name) & (moving if name in self.formulas else True)
+
+
+class Frame:
+    """A block with values for its parameters and, once `fill`ed, its latent variables.
+
+    `batch` picks some of the rows by a traced index.
+    """
+
+    def __init__(self, block: Block, parameters: Mapping[str, Array], batch: Array = None) -> None:
+        self.block, self.parameters, self._batch = block, parameters, batch
+        self._values: dict[str, Array] = {}
+
+    def fill(self, name: str, values: Array) -> None:
+        """Put values in a latent variable's open cells."""
+        positions = np.flatnonzero(self.block.open[name])
+        self._values[name] = xp.placed(self.block.cells[name], positions, values)
+
+    def at(self, names: Iterable[str], scope: tuple[str, ...] | None = None) -> State:
+        """The state of these variables, over the hidden ones behind them or a wider scope."""
+        block, names = self.block, tuple(names)
+        scope = block.scope(names) if scope is None else scope
+        state = dict(self.parameters)
+        for name in names:
+            if name in block.hidden:
+                levels = np.arange(block.hidden[name])[:, None]
+                state[name] = aligned(levels, (name,), scope)
+            else:
+                state[name] = aligned(self._value(name), block.formulas.get(name, ()), scope)
+        return State(block.model, state, xp if self._batch is None else traced_xp)
+
+    def factor(self, part: Part) -> LogFactor:
+        scope = self.block.scope(part.scope)
+        logs = log_term(part, self.at(part.scope), self._active(part))
+        return LogFactor(scope, self._full(logs, scope), part)
+
+    def factors(self) -> Iterator[LogFactor]:
+        """Every part's factor, then the evidence's."""
+        yield from map(self.factor, self.block.parts)
+        yield from self.evidence()
+
+    def evidence(self) -> Iterator[LogFactor]:
+        """The claims, and the known cells of variables that are hidden in other rows."""
+        block = self.block
+        for claim in block.scene.claims:
+            scope = block.scope(claim_scope(claim))
+            yield LogFactor(scope, self._full(log_claim(claim, self.at(claim_scope(claim))), scope))
+        for name, size in block.hidden.items():
+            fits = block.open[name] | (block.cells[name] == np.arange(size)[:, None])
+            logs = np.zeros((size, 1)) if fits.all() else self._rows(np.where(fits, 0, -np.inf))
+            yield LogFactor((name,), logs)
+
+    def checked(self, factor: LogFactor) -> LogFactor:
+        """A factor of known numbers, unless it is undefined somewhere."""
+        wrong = np.isnan(factor.logs) | (factor.logs == np.inf)
+        if factor.part is None or not wrong.any():
+            return factor
+        rows = np.broadcast_to(wrong.reshape(-1, wrong.shape[-1]).any(axis=0), self.block.size)
+        first = int(rows.argmax())
+        where = wrong & (np.arange(self.block.size) == first)
+        place = self.block.scene.place(first) if wrong.shape[-1] > 1 else ""
+        raise undefined_part(factor.part, self.at(factor.part.scope), where, place)
+
+    def _active(self, part: Part) -> Array:
+        mask = self.block.needed.get(getattr(part, "child", ""), np.True_)
+        return np.True_ if always(mask) else self._rows(mask)
+
+    def _rows(self, values: Array) -> Array:
+        return values if self._batch is None else traced_xp.asarray(values)[..., self._batch]
+
+    def _value(self, name: str) -> Array:
+        if name not in self._values:
+            if name not in self.block.formulas:
+                return self._rows(self.block.cells[name])
+            for earlier in self.block.formulas:  # in order, so that long chains need no recursion
+                if earlier not in self._values:
+                    self._values[earlier] = self._formula(earlier)
+                if earlier == name:
+                    break
+        return self._values[name]
+
+    def _formula(self, name: str) -> Array:
+        block, part = self.block, self.block.model.distribution[name]
+        assert isinstance(part, Conditional)
+        is_open = np.True_ if always(block.open[name]) else self._rows(block.open[name])
+        options = branches(part.body, block.model.variable[name].kind, self.at(part.parents), is_open)
+        values = xp.where(is_open, draw(options, None, ()), self._rows(block.cells[name]))
+        return self._full(values, block.formulas[name])
+
+    def _full(self, values: Array, scope: tuple[str, ...]) -> Array:
+        rows = np.shape(values)[-1] if np.ndim(values) else 1
+        return xp.broadcast_to(values, (*self.block.model.shape(scope), rows))
+
+
+def aligned(values: Array, own: tuple[str, ...], scope: tuple[str, ...]) -> Array:
+    """An array over one scope, with axes of size 1 for the rest of a wider one in the same order."""
+    if not own or own == scope:
+        return values
+    sizes = dict(zip(own, values.shape, strict=False))
+    return values.reshape(*(sizes.get(name, 1) for name in scope), values.shape[-1])
+
+
+def per_draw(parameters: Mapping[str, Array], draws: Array) -> dict[str, Array]:
+    """Parameters whose first axis is the draw, and the draw that applies in each state."""
+    return {**parameters, DRAW: draws}

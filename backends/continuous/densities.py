@@ -1,0 +1,168 @@
+"""The log weight of any part of a model, and draws from any distribution, in many states at once.
+
+A result is NaN where the part is undefined. `faults` puts that into words.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from ppl.ir.bodies import Body, Certain, Named, expressions_of, nested_bodies
+from ppl.ir.expressions import Apply, Expr, Number
+from ppl.ir.operators import Array
+from ppl.ir.parts import Conditional, Distribution, Part, Table, part_expressions
+from ppl.ir.queries import Likelihood
+from ppl.ir.variables import Variable
+from ppl.ir.weights import log_rows, log_weight
+
+from .arrays import xp
+from .evaluation import State
+from .families import ANY, COUNTING, FAMILIES, WHOLE, Range
+from .randomness import Random, Shape
+
+POINT = "point"  # the family of a value that is certain
+
+_SAME_NUMBER = 1e-9  # the relative difference allowed between a cell and its formula
+
+
+class Branch(NamedTuple):
+    """The family that a real or count variable has wherever `active` holds."""
+
+    family: str
+    active: Array
+    arguments: tuple[Array, ...]
+    ranges: tuple[Range, ...]
+
+    @property
+    def valid(self) -> Array:
+        """Where it is active and its arguments are in range."""
+        tests = [limit.holds(a) for limit, a in zip(self.ranges, self.arguments, strict=True)]
+        if self.family == "uniform":
+            tests.append(self.arguments[0] < self.arguments[1])
+        return reduce(and_, tests, self.active)
+
+    def safe_arguments(self) -> list[Array]:
+        """The arguments, with harmless ones wherever these are out of range."""
+        valid = self._replace(active=np.True_).valid
+        pairs = zip(self.arguments, self.ranges, strict=True)
+        return [xp.where(valid, argument, limit.example) for argument, limit in pairs]
+
+
+def family_of(leaf: Body) -> tuple[str, tuple[Expr, ...]]:
+    """The family and arguments of a real or count variable's body that is no choice."""
+    match leaf:
+        case Named("bernoulli", arguments):
+            return "binomial", (Number(1.0), *arguments)
+        case Named(family, arguments):
+            return family, arguments
+        case Certain(outcome):
+            return POINT, (cast(Expr, outcome),)
+    return POINT, (Number(np.nan),)
+
+
+def is_formula(body: Body) -> bool:
+    """Whether a body leaves nothing to chance."""
+    return all(isinstance(b, Certain) or not isinstance(b, Named) for b in nested_bodies(body))
+
+
+def branches(body: Body, kind: str, at: State, active: Array = np.True_) -> list[Branch]:
+    """One branch for each family in the body of a variable of this kind."""
+    merged: dict[str, Branch] = {}
+    for here, leaf in at.leaves(body, active):
+        family, expressions = family_of(leaf)
+        values = tuple(map(at.within(here, *expressions), expressions))
+        if (earlier := merged.get(family)) is not None:
+            pairs = zip(values, earlier.arguments, strict=True)
+            values = tuple(xp.where(here, new, old) for new, old in pairs)
+            here = here | earlier.active
+        if family == POINT:
+            ranges: tuple[Range, ...] = (WHOLE if kind == "count" else ANY,)
+        else:
+            ranges = tuple(FAMILIES[family].arguments.values())
+        merged[family] = Branch(family, here, values, ranges)
+    return list(merged.values())
+
+
+def log_density(x: Array, options: Sequence[Branch], is_atom: Array = np.False_) -> Array:
+    """The log density of x. At an atom, a density counts for nothing beside a probability."""
+    logs: Array = np.nan
+    for branch in options:
+        if branch.family == POINT:
+            here = xp.where(_same(x, branch.arguments[0]), 0.0, -np.inf)
+        else:
+            family, arguments = FAMILIES[branch.family], branch.safe_arguments()
+            inside = family.inside(x, *arguments)
+            safe = xp.where(inside, x, family.typical(*arguments))
+            counts = inside if branch.family in COUNTING else inside & ~is_atom
+            here = xp.where(counts, family.log_density(safe, *arguments), -np.inf)
+        logs = xp.where(branch.valid, here, logs)
+    return logs
+
+
+def draw(options: Sequence[Branch], random: Random | None, shape: Shape) -> Array:
+    """A value for each state. A formula needs no random numbers."""
+    values: Array = np.nan
+    for branch in options:
+        if branch.family == POINT:
+            here = branch.arguments[0]
+        else:
+            sampler = FAMILIES[branch.family].draw
+            assert sampler is not None
+            here = sampler(random, shape, *branch.safe_arguments())
+        values = xp.where(branch.valid, here, values)
+    return values
+
+
+def draw_child(part: Distribution, at: State, random: Random, shape: Shape) -> tuple[Array, Array]:
+    """A value of the child for each state, and where its distribution is undefined."""
+    child = at.model.variable[part.child]
+    if isinstance(part, Table):
+        rows = at.xp.asarray(part.probabilities)[tuple(at.state[name] for name in part.parents)]
+    elif child.is_discrete:
+        rows = xp.exp(log_rows(part.body, child, at))
+    else:
+        values = xp.broadcast_to(draw(branches(part.body, child.kind, at), random, shape), shape)
+        return xp.where(xp.isnan(values), 1.0, values), xp.isnan(values)
+    totals = xp.cumsum(rows, axis=-1)
+    point = random.random(shape) * totals[..., -1]
+    return (totals[..., :-1] <= point[..., None]).sum(axis=-1), xp.isnan(point)
+
+
+def log_term(part: Part, at: State, active: Array = np.True_) -> Array:
+    """A part's log weight where `active` holds, and 0 elsewhere."""
+    if not isinstance(part, Conditional):
+        logs = log_weight(part, at.within(active, *part_expressions(part)))
+    elif (child := at.model.variable[part.child]).is_discrete:
+        logs = np.nan
+        for here, leaf in at.leaves(part.body, active):
+            inner = at.within(here, *expressions_of(leaf))
+            logs = xp.where(here, _log_level(part, leaf, child, inner), logs)
+    else:
+        x = at.state[child.name]
+        points = [family_of(b)[1][0] for b in nested_bodies(part.body) if isinstance(b, Certain)]
+        is_atom = reduce(or_, (x == at(point) for point in points), np.False_)
+        logs = log_density(x, branches(part.body, child.kind, at, active), is_atom)
+    return xp.where(active, logs, 0.0)
+
+
+def log_claim(claim: Expr | Likelihood, at: State) -> Array:
+    """The log weight of soft evidence, or of a condition. One that is undefined does not hold."""
+    if isinstance(claim, Likelihood):
+        return at.xp.asarray(np.log(claim.weights))[at.state[claim.variable]]
+    return xp.where(at(claim) == 1, 0.0, -np.inf)
+
+
+def _log_level(part: Conditional, leaf: Body, child: Variable, at: State) -> Array:
+    match leaf:
+        case Named("bernoulli", (Apply("logistic", (log_odds,)),)):  # half the work of both levels
+            sign = 1 - 2 * at.xp.asarray(child.numbers)[at.state[child.name]]
+            return -xp.logaddexp(0.0, sign * at(log_odds))
+    return log_weight(Conditional(part.child, part.parents, leaf), at)
+
+
+def _same(x: Array, formula: Array) -> Array:
+    close = xp.abs(x - formula) <= _SAME_NUMBER * xp.abs(x)
+    return xp.where((x % 1 == 0) & (formula % 1 == 0), x == formula, close)

@@ -1,0 +1,115 @@
+"""The estimate for each form of query, from weighted states."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ppl.errors import InferenceError, TooLarge
+from ppl.ir.model import ModelIR
+from ppl.ir.operators import Array
+from ppl.ir.parts import Floats
+from ppl.ir.queries import Event, Expectation, Joint, LogZ, MostProbable, Target
+from ppl.limits import MAX_TABLE_ENTRIES
+
+from ..protocol import Assignment, Estimate, JointTable, MarginalTables, Probability, Scalar
+from .evaluation import DRAW, State
+from .targets import Wanted, member_names
+from .weighted import Weighted
+
+
+class Sample:
+    """States in the shape of their weights, with the draws of the parameters that they index."""
+
+    def __init__(
+        self,
+        model: ModelIR,
+        weighted: Weighted,
+        values: Mapping[str, Array],
+        parameters: Mapping[str, Floats],
+    ) -> None:
+        self.model, self.weighted, self._parameters = model, weighted, parameters
+        self._values = {n: value.reshape(weighted.weights.shape) for n, value in values.items()}
+        draws = self._values[DRAW]
+        if (draws == draws[..., :1]).all():
+            self._values[DRAW] = draws[..., :1]
+
+    def estimate(self, target: Target, wanted: Wanted) -> Estimate:
+        at = State(self.model, {**self._parameters, **self._values})
+        match target:
+            case Event(condition):
+                chance, error = self.weighted.mean("the event", self._shaped(at(condition) == 1))
+                if error == 0 and chance in (0, 1):
+                    self._note_unseen(at, chance)
+                return Probability(math.log(min(chance, 1)) if chance > 0 else -math.inf, error)
+            case Expectation(expression):
+                values = self._shaped(at(expression))
+                if not (np.isfinite(values) | (self.weighted.weights == 0)).all():
+                    raise InferenceError("The expression is infinite or undefined in some states.")
+                return Scalar(*self.weighted.mean("the expression", values))
+            case LogZ():
+                return Scalar(self.weighted.log_mean, self.weighted.log_mean_error())
+            case Joint(names):
+                return self._joint(names)
+            case MostProbable():
+                return self._most_probable(wanted.variables)
+        return self._marginals(wanted)
+
+    def draws(self, wanted: Wanted) -> dict[str, Floats]:
+        """Chains by draws of every parameter in play, and of the wanted numbers."""
+        numbers = {**self._members(), **self._numbers(wanted)}
+        return {name: self.weighted.draws(values) for name, values in numbers.items()}
+
+    def _note_unseen(self, at: State, chance: float) -> None:
+        """An event that never, or always, happened may only be too rare to have been missed."""
+        if any(np.ptp(value) > 0 for name, value in self._values.items()):
+            self.weighted.erratic.append("the event")
+
+    def _shaped(self, values: Array) -> Array:
+        steps = self.weighted.step_weights.shape
+        return np.broadcast_to(values, np.broadcast_shapes(np.shape(values), steps))
+
+    def _members(self) -> dict[str, Array]:
+        found = {}
+        for parameter in self.model.parameters:
+            if (values := self._parameters.get(parameter.name)) is not None:
+                columns = values.reshape(len(values), -1).T[:, self._values[DRAW]]
+                found.update(zip(member_names(parameter), columns, strict=True))
+        return found
+
+    def _numbers(self, wanted: Wanted) -> dict[str, Array]:
+        variable = self.model.variable
+        return {n: self._values[n] for n in wanted.variables if not variable[n].is_discrete}
+
+    def _marginals(self, wanted: Wanted) -> MarginalTables:
+        tables, errors = {}, {}
+        for name in wanted.variables:
+            if count := len(self.model.variable[name].levels):
+                tables[name], errors[name] = self.weighted.table(name, self._values[name], count)
+        members = {n: values for n, values in self._members().items() if n in wanted.members}
+        numbers = {**members, **self._numbers(wanted)}
+        summary = {name: self.weighted.summary(name, values) for name, values in numbers.items()}
+        return MarginalTables(tables, errors, summary)
+
+    def _joint(self, names: tuple[str, ...]) -> JointTable:
+        shape = self.model.shape(names)
+        if math.prod(shape) > MAX_TABLE_ENTRIES:
+            raise TooLarge(f"A joint table has at most {MAX_TABLE_ENTRIES:,} entries.")
+        cells = np.ravel_multi_index([self._values[name] for name in names], shape)
+        table, errors = self.weighted.table("the table", cells, math.prod(shape))
+        return JointTable(names, table.reshape(shape), errors.reshape(shape))
+
+    def _most_probable(self, names: tuple[str, ...]) -> Assignment:
+        if not names:
+            return Assignment({}, 0.0)
+        states = np.stack([self._values[name].ravel() for name in names], axis=1)
+        distinct, cells = np.unique(states, axis=0, return_inverse=True)
+        cells = cells.reshape(self.weighted.weights.shape)
+        table = np.bincount(cells.ravel(), self.weighted.weights.ravel())
+        best = int(table.argmax())
+        if table[best] * self.weighted.size < 100:
+            self.weighted.scarce["the best state"] = table[best] * self.weighted.size
+        self.weighted.mean("the best state", cells == best, check_tails=False)
+        pairs = zip(names, distinct[best], strict=True)
+        levels = {name: self.model.variable[name].levels[at] for name, at in pairs}
+        return Assignment(levels, math.log(min(table[best], 1.0)))

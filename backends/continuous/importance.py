@@ -1,0 +1,103 @@
+"""The backends forward, weighting and smc, for models with real variables or parameters."""
+
+import math
+
+import numpy as np
+
+from ppl.errors import InferenceError, TooLarge
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import LogZ, Query
+
+from ..mcmc.diagnostics import MIN_EFFECTIVE_SIZE
+from ..protocol import Answer, Cost, Job, Options, Unsupported
+from .block import Block
+from .estimates import Sample
+from .particles import Sweep
+from .priors import IMPROPER, draw_parameters, improper, shape_of, with_hyperparameters
+from .randomness import generator
+from .scene import Scene, parameters_read, scene_of
+from .targets import wanted_by
+from .weighted import Weighted
+
+DEFAULT_SAMPLES = 200_000
+_FILTERS = 32  # independent runs of smc, whose spread gives the errors
+
+
+def prepare(backend: str, model: ModelIR, query: Query, options: Options) -> Job:
+    scene = scene_of(model, query.findings, query.interventions)
+    wanted = wanted_by(query.target, scene)
+    if backend == "forward" and (scene.has_evidence or model.factors):
+        raise Unsupported(
+            "forward sampling takes no evidence and no factors.", hint="Use weighting, smc or auto."
+        )
+    block = Block(scene, wanted.variables)
+    block.check_densities()
+    if needs_normaliser(scene):
+        raise Unsupported(
+            f"{backend} cannot normalise factors that depend on a param.", hint="Use nuts or auto."
+        )
+    parameters = with_hyperparameters(model, (*block.parameters, *wanted.parameters))
+    for parameter in parameters:
+        if parameter.prior.family in IMPROPER:
+            raise improper(parameter, Unsupported)
+    sweep = Sweep(scene, wanted.variables, resample=backend == "smc")
+    numbers = len(block.needed) + sum(math.prod(shape_of(p)) for p in parameters)
+    size = sample_count(options, DEFAULT_SAMPLES, numbers)
+    groups = min(_FILTERS, size) if backend == "smc" else 1
+    shape = (groups, size // groups)
+
+    def run() -> Answer:
+        random, count = generator(options.seed, backend), math.prod(shape)
+        drawn = draw_parameters(model, [p.name for p in parameters], count, random, {})
+        found = sweep.run(shape, drawn, np.arange(count).reshape(shape), random, options.jit)
+        logs = found.log_weights.reshape((1, *shape) if backend == "smc" else (1, count, 1))
+        weighted = weighed(scene, logs, is_markov=False)
+        sample = Sample(model, weighted, found.values, drawn)
+        with np.errstate(all="ignore"):
+            estimate = sample.estimate(query.target, wanted)
+        complaints = _thin_weights(weighted, groups) or weighted.complaints()
+        diagnostics = {"samples": count, "ess": round(weighted.size, 1)}
+        warnings = (*complaints, *wanted.warnings)
+        draws = {} if isinstance(query.target, LogZ) else sample.draws(wanted)
+        return Answer(estimate, backend, False, not complaints, warnings, diagnostics, draws)
+
+    return Job(Cost(30.0 * size * numbers, 24.0 * size * numbers), run)
+
+
+def sample_count(options: Options, default: int, numbers: int) -> int:
+    """How many states of this many numbers to draw."""
+    room = options.max_memory // (24 * (numbers + 4))
+    size = options.samples or max(min(default, room, 2**26 // (numbers + 1)), 1000)
+    if size > room:
+        raise TooLarge(
+            f"{size:,} samples of {numbers:,} numbers do not fit in the memory limit.",
+            hint="Ask for fewer samples, or raise the limit with --max-memory.",
+        )
+    return size
+
+
+def weighed(scene: Scene, log_weights: np.ndarray, is_markov: bool) -> Weighted:
+    if log_weights.max() == -np.inf:
+        raise InferenceError(
+            f"No sample fits the evidence {scene.evidence}".rstrip() + ": it is impossible, or rare.",
+            hint="If it is possible, ask for more samples or use another backend.",
+        )
+    return Weighted(log_weights, is_markov)
+
+
+def needs_normaliser(scene: Scene) -> bool:
+    """Whether the total weight of a row changes with the parameters."""
+    if not scene.model.factors or not scene.model.parameters:
+        return False
+    return bool(parameters_read(Block(scene.only_inputs()).parts))
+
+
+def _thin_weights(weighted: Weighted, filters: int) -> list[str]:
+    if weighted.size < MIN_EFFECTIVE_SIZE:
+        return [
+            f"The samples are worth only {weighted.size:.0f} independent ones, under "
+            f"{MIN_EFFECTIVE_SIZE}. Ask for more, or use nuts."
+        ]
+    if filters > 1 and weighted.effective_steps < filters / 2:
+        return ["Independent runs disagree on the weight of the evidence. Ask for more samples."]
+    return []

@@ -1,0 +1,60 @@
+"""Checks on draws, through arviz-stats (Vehtari et al. 2021 and 2024).
+
+Draws are arrays of shape [..., chains, draws].
+"""
+
+import warnings
+from importlib import import_module
+from typing import Any, Literal
+
+import numpy as np
+
+from ppl.ir.parts import Floats
+
+MAX_R_HAT = 1.02
+MIN_EFFECTIVE_SIZE = 400
+MAX_PARETO_K = 0.7
+
+
+def statistics() -> Any:
+    """The library's array functions. Importing them is slow, so it waits until they are used."""
+    return import_module("arviz_stats.base").array_stats
+
+
+def r_hat(draws: Floats) -> Floats:
+    """Rank-normalised split R-hat: 1 for a constant, and infinite where it is undefined."""
+    return _where_varying("rhat", "rank", draws, constant=1.0, undefined=np.inf)
+
+
+def effective_size(draws: Floats, method: Literal["bulk", "mean", "tail"] = "bulk") -> Floats:
+    """The effective sample size: all the draws for a constant, and 1 where it is undefined."""
+    count = draws.shape[-2] * draws.shape[-1]
+    extra = {"prob": (0.05, 0.95)} if method == "tail" else {}
+    return _where_varying("ess", method, draws, constant=count, undefined=1.0, **extra)
+
+
+def pareto_smoothed(log_weights: Floats) -> tuple[Floats, float]:
+    """Importance weights with their tail smoothed, summing to 1, and the tail's shape k."""
+    weights = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+    if weights.max() * len(weights) < 2:  # no tail to speak of, so a fit would see only noise
+        return weights, 0.0
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        # The library takes log likelihoods, and negates them.
+        logs, k = statistics().psislw(-np.maximum(log_weights - log_weights.max(), -700))
+    return (np.exp(logs), float(k)) if np.isfinite(k) else (weights, np.inf)
+
+
+def _where_varying(
+    function: str, method: str, draws: Floats, constant: float, undefined: float, **extra: object
+) -> Floats:
+    stacked = np.asarray(draws, dtype=float).reshape(-1, *draws.shape[-2:])
+    varies = (stacked != stacked[:, :1, :1]).any(axis=(1, 2))
+    results = np.full(len(stacked), float(constant))
+    if draws.shape[-1] < 8:
+        results[varies] = undefined
+    elif varies.any():
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            found = getattr(statistics(), function)(stacked[varies], method=method, **extra)
+        results[varies] = np.where(np.isnan(found), undefined, found)
+    return results.reshape(draws.shape[:-2])

@@ -1,0 +1,1 @@
+"""Variational approximations."""
