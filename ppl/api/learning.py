@@ -1,14 +1,15 @@
 """The methods of `Model` that take a table of data."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ppl.api.base import ModelBase
-from ppl.api.options import Keywords, options_from
+from ppl.api.base import ModelBase, find_variable
+from ppl.api.options import Keywords, options_from, whole_number
 
 if TYPE_CHECKING:
     from ppl.backends import Options
     from ppl.data import DataSource
+    from ppl.learning import FitReport, Score
 
 
 class DataKeywords(Keywords, total=False):
@@ -22,18 +23,80 @@ class DataKeywords(Keywords, total=False):
 class Learning(ModelBase):
     """`data` is the path of a CSV, TSV or Parquet file, or a pandas, polars or Arrow table."""
 
+    fit_report: "FitReport | None" = None  # on a model that `fit` returned
+
+    def fit(
+        self,
+        data: Any,
+        prior: str = "laplace",
+        refit: bool = False,
+        *,
+        restarts: int | None = None,
+        **keywords: Unpack[DataKeywords],
+    ) -> Self:
+        """A new model with each `?` and `param` estimated; with `refit`, every table.
+
+        `prior` is `mle`, `laplace`, `bdeu:N`, or `expert:N`, which refits each written row as if
+        it had come from N rows of data. `restarts` is the number of starting points for EM.
+        """
+        from ppl.learning import fit_model
+
+        starts = None if restarts is None else whole_number("restarts", restarts, 1, 10_000)
+        source, options = _opened(data, keywords)
+        ir, report = fit_model(self._ir, source, prior, refit, options, starts)
+        fitted = type(self)(ir)
+        object.__setattr__(fitted, "fit_report", report)
+        return fitted
+
+    def score(
+        self,
+        data: Any,
+        target: str | None = None,
+        *,
+        folds: int | None = None,
+        prior: str = "laplace",
+        **keywords: Unpack[DataKeywords],
+    ) -> "Score":
+        """How well the model predicts the rows, and the target in each given the other cells.
+
+        With `folds`, every table is refitted under `prior` without the rows that it is scored on.
+        """
+        from ppl.learning.scoring import cross_validate, score_model
+
+        name = None if target is None else find_variable(self._ir, target).name
+        source, options = _opened(data, keywords)
+        if folds is None:
+            return score_model(self._ir, source, name, options)
+        count = whole_number("The number of folds", folds, 2)
+        return cross_validate(self._ir, source, name, count, prior, options)
+
+    def predict(self, data: Any, target: str, **keywords: Unpack[DataKeywords]) -> Any:
+        """A Series of the target's most probable level, or mean, given each row's other cells.
+
+        An impossible row gets a null and a warning.
+        """
+        from ppl.learning import answering
+
+        name = find_variable(self._ir, target).name
+        source, options = _opened(data, keywords)
+        return answering.result_frame(answering.Predict(self._ir, name, options), source)[name]
+
+    def impute(self, data: Any, **keywords: Unpack[DataKeywords]) -> Any:
+        """The data with each gap at its most probable level, or mean, given the rest of its row."""
+        from ppl.learning import answering
+
+        source, options = _opened(data, keywords)
+        return answering.result_frame(answering.Impute(self._ir, options), source)
+
     def posteriors(self, data: Any, **keywords: Unpack[DataKeywords]) -> Any:
         """Every discrete variable's marginal given each row, as columns such as `Fuel=Yes`.
 
         An impossible row gets nulls and a warning.
         """
-        from ppl.learning import answering, rowwise
+        from ppl.learning import answering
 
-        rowwise.require_fitted(self._ir)
         source, options = _opened(data, keywords)
-        frame, impossible = answering.posterior_frame(self._ir, source, options)
-        answering.warn_of_impossible(impossible, source.row_name)
-        return frame
+        return answering.result_frame(answering.Posteriors(self._ir, options), source)
 
 
 def _opened(data: object, keywords: DataKeywords) -> "tuple[DataSource, Options]":

@@ -3,6 +3,7 @@
 import click
 
 from ppl.cli.options import FILE, F
+from ppl.errors import PplError
 
 data_argument = click.argument("data", type=FILE)
 folds_option = click.option(
@@ -27,3 +28,23 @@ _header = click.option(
 def data_options(command: F) -> F:
     """`--missing`, `--encoding` and `--no-header`, as the keywords of `ReadOptions`."""
     return _missing(_encoding(_header(command)))
+
+
+def _checked_prior(context: click.Context, option: click.Parameter, text: str) -> str:
+    from ppl.learning.priors import parse_prior
+
+    try:
+        parse_prior(text)
+    except PplError as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+prior_option = click.option(
+    "--prior",
+    metavar="PRIOR",
+    default="laplace",
+    show_default=True,
+    callback=_checked_prior,
+    help="mle, laplace, bdeu:ESS, or expert:N to count each written row as N rows of data.",
+)

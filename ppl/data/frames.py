@@ -1,7 +1,7 @@
 """Frames in memory, and results in the library that a frame came in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import narwhals as nw
 import numpy as np
@@ -13,6 +13,17 @@ from ppl.data.batches import Batch, Column
 from ppl.errors import DataError
 from ppl.ir.parts import Floats
 from ppl.ir.variables import Variable
+
+
+class FloatColumns(NamedTuple):
+    """An array of rows by columns, which a frame shares rather than copies."""
+
+    names: "pd.Index[str]"
+    values: Floats
+    known: NDArray[np.bool_]  # the other rows are null
+
+
+Result: TypeAlias = FloatColumns | Mapping[Any, Column]
 
 
 class Frame:
@@ -52,29 +63,30 @@ class Frame:
         index = nw.maybe_get_index(self._frame)
         return f" (position {position})" if index is None else f" (index {index[position]})"
 
-    def like(self, columns: Mapping[Any, Column]) -> Any:
-        """These columns as a frame in this one's library, with its index."""
+    def like(self, result: Result) -> Any:
+        """A result as a frame in this one's library, with its index."""
         if isinstance(self.native, pd.DataFrame):
-            return pandas_frame(columns).set_axis(self.native.index)
-        return nw.from_arrow(pa.table(columns), backend=self._frame.implementation).to_native()
-
-    def like_floats(self, names: Any, values: Floats, known: NDArray[np.bool_]) -> Any:
-        """Likewise for an array of rows by columns, which is shared rather than copied."""
-        if isinstance(self.native, pd.DataFrame):
-            return pd.DataFrame(values, index=self.native.index, columns=names, copy=False)
-        mask = None if known.all() else ~known
-        return self.like(
-            {name: pa.array(values[:, at], mask=mask) for at, name in enumerate(names)}
-        )
+            return as_pandas(result, self.native.index)
+        return nw.from_arrow(as_arrow(result), backend=self._frame.implementation).to_native()
 
 
-def pandas_frame(columns: Mapping[Any, Column]) -> pd.DataFrame:
-    """Arrow arrays and Series as one frame, aligned by position."""
-    series = {
-        name: column if isinstance(column, pd.Series) else column.to_pandas()
-        for name, column in columns.items()
+def as_pandas(result: Result, index: "pd.Index[Any] | None" = None) -> pd.DataFrame:
+    if isinstance(result, FloatColumns):
+        return pd.DataFrame(result.values, index, result.names.copy(), copy=False)
+    cells = {
+        label: column.reset_index(drop=True)
+        if isinstance(column, pd.Series)
+        else column.to_pandas()
+        for label, column in result.items()
     }
-    return pd.DataFrame({name: column.reset_index(drop=True) for name, column in series.items()})
+    return pd.DataFrame(cells) if index is None else pd.DataFrame(cells).set_axis(index)
+
+
+def as_arrow(result: Result) -> Any:
+    if not isinstance(result, FloatColumns):
+        return pa.table(result)
+    gaps = None if result.known.all() else ~result.known
+    return pa.table([pa.array(cells, mask=gaps) for cells in result.values.T], list(result.names))
 
 
 def column_of(variable: Variable, cells: NDArray[Any]) -> Column:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ppl.data.columns import NO_HEADER_HINT, match_columns
 from ppl.data.frames import Frame
 from ppl.data.levels import levels_of, with_levels
 from ppl.data.options import ReadOptions
+from ppl.data.streams import LocalStream, Stream
 from ppl.errors import DataError, TooLarge
 from ppl.ir.model import ModelIR
 from ppl.ir.rows import MISSING, Rows
@@ -49,14 +51,18 @@ class DataSource:
             )
         return self._matched[names]
 
-    def chunks(self, model: ModelIR) -> Iterator[Rows]:
-        """The rows, a part at a time. There is always at least one part."""
-        positions = self.positions(model)
+    def chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[Rows]:
+        """The rows, in one part or more. The column of the variable `ignoring` is not read."""
+        positions = {name: at for name, at in self.positions(model).items() if name != ignoring}
         for batch in self.table.batches(list(positions.values())):
             yield self._rows_of(model, batch, dict(zip(positions, batch.columns, strict=True)))
 
+    def stream(self, model: ModelIR) -> Stream[Rows]:
+        """Likewise, for work that may be spread over a cluster."""
+        return LocalStream(partial(self.chunks, model))
+
     def whole_chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[tuple[Batch, Rows]]:
-        """Likewise, each with all of its columns as they came, and perhaps one variable unread."""
+        """Likewise, each with all of its columns as they came."""
         positions = {name: at for name, at in self.positions(model).items() if name != ignoring}
         for batch in self.table.batches(range(len(self.columns))):
             cells = {name: batch.columns[at] for name, at in positions.items()}

@@ -1,84 +1,89 @@
 """Tables with an answer for each row of the data: posteriors, predictions and filled gaps.
 
-Each job turns one batch into columns, so a file, a frame and a partition are all done alike.
+Each job works a batch at a time, so a file, a frame and a partition are all done alike.
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeAlias
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from ppl.backends import Options
 from ppl.data import DataSource
 from ppl.data.batches import Batch, Column
-from ppl.data.frames import Frame, column_of
+from ppl.data.frames import FloatColumns, Frame, Result, as_arrow, column_of
 from ppl.errors import DataError, PplWarning
 from ppl.ir.model import ModelIR
 from ppl.learning import rowwise
-from ppl.learning.predicting import impute_rows, level_columns, predict_rows
-from ppl.learning.rowwise import RowList
+from ppl.learning.predicting import check_target, impute_rows, level_columns, predict_rows
+from ppl.learning.rowwise import RowList, rows_where
 
-Flags = NDArray[np.bool_]
-
-
-def posterior_frame(model: ModelIR, source: DataSource, options: Options) -> tuple[Any, RowList]:
-    """Every discrete variable's marginal for every row, and the rows that are impossible."""
-    names = [variable.name for variable in model.variables if variable.is_discrete]
-    rows = source.rows(model)
-    table, possible = rowwise.posteriors(model, rows, names, options)
-    labels = model.derived("posterior columns", lambda: pd.Index(level_columns(model, names)))
-    if isinstance(source.table, Frame):
-        frame = source.table.like_floats(labels.copy(), table, possible)
-    else:
-        frame = pd.DataFrame(table, columns=labels.copy(), copy=False)
-    return frame, rowwise.rows_where(rows, ~possible)
+# For each batch, the columns of the result and the rows that are impossible.
+Results: TypeAlias = Iterator[tuple[Result, RowList]]
 
 
 class Job(Protocol):
-    @property
-    def model(self) -> ModelIR: ...
-
-    def columns(self, source: DataSource) -> Iterator[tuple[dict[Any, Column], RowList]]:
-        """For each batch, the columns of the result and the rows that are impossible."""
+    def __call__(self, source: DataSource) -> Results: ...
 
 
-@dataclass(frozen=True)
+class Posteriors:
+    """Every discrete variable's marginal."""
+
+    def __init__(self, model: ModelIR, options: Options) -> None:
+        rowwise.require_fitted(model)
+        self.model, self.options = model, options
+
+    def __call__(self, source: DataSource) -> Results:
+        model = self.model
+        names = [variable.name for variable in model.variables if variable.is_discrete]
+        labels = model.derived("posterior columns", lambda: pd.Index(level_columns(model, names)))
+        for rows in source.chunks(model):
+            table, possible = rowwise.posteriors(model, rows, names, self.options)
+            yield FloatColumns(labels, table, possible), rows_where(rows, ~possible)
+
+
 class Predict:
-    """The target's best level alone, or with its probabilities after the columns of the data."""
+    """The target's best level or mean."""
 
-    model: ModelIR
-    target: str
-    options: Options
-    in_full: bool = False
+    def __init__(self, model: ModelIR, target: str, options: Options) -> None:
+        rowwise.require_fitted(model)
+        check_target(model, target)
+        self.model, self.target, self.options = model, target, options
 
-    def columns(self, source: DataSource) -> Iterator[tuple[dict[Any, Column], RowList]]:
+    def __call__(self, source: DataSource) -> Results:
         variable = self.model.variable[self.target]
+        for rows in source.chunks(self.model, ignoring=self.target):
+            best, _, possible = predict_rows(self.model, rows, self.target, self.options)
+            yield {self.target: column_of(variable, best)}, rows_where(rows, ~possible)
+
+
+class PredictInFull(Predict):
+    """The columns of the data, then the prediction and each level's probability."""
+
+    def __call__(self, source: DataSource) -> Results:
         added = [f"{self.target}_predicted", *level_columns(self.model, [self.target])]
-        if self.in_full and (taken := [name for name in added if name in source.columns]):
+        if taken := [name for name in added if name in source.columns]:
             fault = f"{source.name} already has a column named {taken[0]}."
             raise DataError(fault, hint="Rename or remove it.")
         for batch, rows in source.whole_chunks(self.model, ignoring=self.target):
             best, table, possible = predict_rows(self.model, rows, self.target, self.options)
-            columns = {self.target: column_of(variable, best)}
-            if self.in_full:
-                found = [columns[self.target], *(pa.array(p, mask=~possible) for p in table.T)]
-                columns = _passed_through(source, batch) | dict(zip(added, found, strict=True))
-            yield columns, rowwise.rows_where(rows, ~possible)
+            found = [column_of(self.model.variable[self.target], best)]
+            found += [pa.array(cells, mask=~possible) for cells in table.T]
+            columns = _passed_through(source, batch) | dict(zip(added, found, strict=True))
+            yield columns, rows_where(rows, ~possible)
 
 
-@dataclass(frozen=True)
 class Impute:
     """The columns of the data, with the gaps filled in those that the model knows."""
 
-    model: ModelIR
-    options: Options
+    def __init__(self, model: ModelIR, options: Options) -> None:
+        rowwise.require_fitted(model)
+        self.model, self.options = model, options
 
-    def columns(self, source: DataSource) -> Iterator[tuple[dict[Any, Column], RowList]]:
+    def __call__(self, source: DataSource) -> Results:
         for batch, rows in source.whole_chunks(self.model):
             filled, possible = impute_rows(self.model, rows, self.options)
             columns = _passed_through(source, batch)
@@ -86,38 +91,35 @@ class Impute:
             for name, at in source.positions(self.model).items():
                 variable = self.model.variable[name]
                 column = column_of(variable, filled.columns[name])
-                if variable.edges:
-                    column = _numbers_or_bins(
-                        batch.columns[at], column, rowwise.gaps_in(rows, name)
-                    )
+                if variable.edges:  # a number that was given is not lost to its bin
+                    gaps = rowwise.gaps_in(rows, name)
+                    column = pc.if_else(gaps, _as_text(column), _as_text(batch.columns[at]))
                 columns[labels[at]] = column
-            yield columns, rowwise.rows_where(rows, ~possible)
+            yield columns, rows_where(rows, ~possible)
 
 
-def result_frame(job: Job, source: DataSource) -> tuple[Any, RowList]:
+def result_frame(job: Job, source: DataSource) -> Any:
     """A job's whole result, in the library that the data came in; pandas for a file."""
-    parts, impossible = [], RowList()
-    for columns, flagged in job.columns(source):
-        if isinstance(source.table, Frame):
-            return source.table.like(columns), flagged
-        parts.append(pa.table(columns))
-        impossible = impossible.joined(flagged)
-    return pa.concat_tables(parts).to_pandas(), impossible
+    if isinstance(source.table, Frame):
+        ((result, impossible),) = job(source)
+        warn_of_impossible(impossible, source)
+        return source.table.like(result)
+    return pa.concat_tables(result_chunks(job, source)).to_pandas()
 
 
 def result_chunks(job: Job, source: DataSource) -> Iterator[Any]:
     """A job's result on a file, as Arrow tables."""
     impossible = RowList()
-    for columns, flagged in job.columns(source):
+    for result, flagged in job(source):
         impossible = impossible.joined(flagged)
-        yield pa.table(columns)
-    warn_of_impossible(impossible, source.row_name)
+        yield as_arrow(result)
+    warn_of_impossible(impossible, source)
 
 
-def warn_of_impossible(rows: RowList, name: Callable[[int], str]) -> None:
+def warn_of_impossible(rows: RowList, source: DataSource) -> None:
     if rows.size:
-        note = f"{rows.text(name)} probability 0 under the model, and got no answer."
-        warnings.warn(note, PplWarning, stacklevel=3)
+        note = f"{rows.text(source.row_name)} probability 0 under the model, and got no answer."
+        warnings.warn(note, PplWarning, stacklevel=4)
 
 
 def _passed_through(source: DataSource, batch: Batch) -> dict[Any, Column]:
@@ -130,9 +132,6 @@ def _passed_through(source: DataSource, batch: Batch) -> dict[Any, Column]:
     return columns
 
 
-def _numbers_or_bins(original: Column, bins: Column, gaps: Flags) -> Column:
-    """A binned column as text, in which a number that was given is not lost to its bin."""
-    import pyarrow.compute as pc
-
-    given = pa.array(original.astype("string")) if isinstance(original, pd.Series) else original
-    return pc.if_else(gaps, bins.cast(pa.string()), given.cast(pa.string()))
+def _as_text(column: Column) -> Column:
+    cells = pa.array(column.astype("string")) if isinstance(column, pd.Series) else column
+    return cells.cast(pa.string())

@@ -13,6 +13,8 @@ from ppl.ir.model import ModelIR
 from ppl.ir.parts import Conditional, Floats, has_unknowns
 from ppl.ir.rows import Rows
 
+DEFAULTS = Options()
+
 _ROWS_TO_NAME = 10
 
 

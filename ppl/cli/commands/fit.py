@@ -1,0 +1,36 @@
+"""`ppl fit`: estimate what a model leaves open."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ppl
+from ppl.cli.data_options import data_argument, data_options, prior_option
+from ppl.cli.options import compute_options, model_argument, output_option
+from ppl.cli.output import progress_bar, say, show
+
+
+@click.command("fit")
+@model_argument
+@data_argument
+@prior_option
+@click.option("--refit", is_flag=True, help="Re-estimate the written tables too.")
+@click.option(
+    "--restarts",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    help="Starting points for EM [default: 10 with a hidden variable, else 1].",
+)
+@output_option("Where to save the fitted model [default: standard output].")
+@data_options
+@compute_options
+def command(model: Path, data: Path, output: Path | None, **keywords: Any) -> None:
+    """Fill each `?` and `param` of MODEL from DATA."""
+    with progress_bar() as progress:
+        fitted = ppl.load(model).fit(data, progress=progress, **keywords)
+    if output:
+        fitted.save(output)
+    else:
+        show(str(fitted).removesuffix("\n"))
+    say(str(fitted.fit_report))

@@ -1,0 +1,39 @@
+"""`ppl predict`: add predictions to a table, or fill its gaps."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ppl.api.base import find_variable
+from ppl.api.options import options_from
+from ppl.cli.data_options import data_argument, data_options
+from ppl.cli.options import compute_options, model_argument, output_option
+
+
+@click.command("predict")
+@model_argument
+@data_argument
+@click.option("--target", metavar="VAR", help="The variable to predict in each row.")
+@click.option("--impute", is_flag=True, help="Fill every gap instead.")
+@output_option("A .csv, .tsv or .parquet file [default: CSV on standard output].")
+@data_options
+@compute_options
+def command(
+    model: Path, data: Path, target: str | None, impute: bool, output: Path | None, **keywords: Any
+) -> None:
+    """Predict a variable in each row of DATA, given its other filled cells."""
+    if impute == (target is not None):
+        raise click.UsageError("Give either --target VAR or --impute.")
+    from ppl.data import ReadOptions, open_data, write_table
+    from ppl.formats import read_model
+    from ppl.learning.answering import Impute, Job, PredictInFull, result_chunks
+
+    reading = ReadOptions(*map(keywords.pop, ReadOptions._fields))
+    ir, options = read_model(model), options_from(**keywords)
+    job: Job = (
+        Impute(ir, options)
+        if impute
+        else PredictInFull(ir, find_variable(ir, target).name, options)
+    )
+    write_table(result_chunks(job, open_data(data, reading)), output)

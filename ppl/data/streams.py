@@ -1,0 +1,60 @@
+"""A sequence of chunks that is worked on one at a time, here or on a cluster."""
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+MAX_KEPT_BYTES = 2**28  # held in memory; the rest waits on disk
+
+
+class Stream(Protocol[T]):
+    """Nothing is computed until it is iterated, which may be done any number of times."""
+
+    def __iter__(self) -> Iterator[T]: ...
+
+    def map(self, work: Callable[[T], U]) -> "Stream[U]": ...
+
+    def kept(self) -> "Stream[T]":
+        """The same chunks, computed once."""
+
+
+class LocalStream(Generic[T]):
+    def __init__(self, chunks: Callable[[], Iterable[T]]) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._chunks())
+
+    def map(self, work: Callable[[T], U]) -> "LocalStream[U]":
+        return LocalStream(lambda: map(work, self))
+
+    def kept(self) -> "LocalStream[T]":
+        return LocalStream(_Store(self).chunks)
+
+
+class _Store(Generic[T]):
+    def __init__(self, chunks: Iterable[T]) -> None:
+        self._file = tempfile.TemporaryFile(prefix="ppl-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._in_memory: list[T] = []
+        self._offsets: list[int] = []
+        size = 0
+        for chunk in chunks:
+            packed = pickle.dumps(chunk)
+            size += len(packed)
+            if size <= MAX_KEPT_BYTES:
+                self._in_memory.append(chunk)
+            else:
+                self._offsets.append(self._file.tell())
+                self._file.write(packed)
+
+    def chunks(self) -> Iterator[T]:
+        yield from self._in_memory
+        for offset in self._offsets:
+            self._file.seek(offset)
+            yield pickle.load(self._file)

@@ -1,0 +1,119 @@
+"""Fitting by gradient, for models whose normaliser depends on what is learned."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ppl import backends
+from ppl.errors import TooLarge
+from ppl.ir.parts import Floats
+from ppl.ir.queries import LogZ, Query
+from ppl.ir.rows import Rows
+from ppl.learning.em import Solution
+from ppl.learning.likelihood import Likelihood, expect_in
+from ppl.learning.problem import Problem
+from ppl.learning.tallies import Tally, distinct, merged
+
+# From the logs of the vector to a log-likelihood and its derivative in each of them.
+Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+
+_MAX_WORK = 1e9  # of one exact gradient, of which a fit takes about a hundred
+_MAX_ENTRIES = 2**22  # of a factor that has to be written out for each gradient
+_MAX_LOG = 40.0  # a weight that the data would send to 0 or infinity stops here
+_MAX_STEPS = 2000
+
+
+def log_z_is_in_reach(data: Likelihood) -> bool:
+    problem = data.problem
+    if any(math.prod(problem.model.shape(part.scope)) > _MAX_ENTRIES for part in problem.open):
+        return False
+    try:
+        cost = backends.exact_cost(problem.with_values(problem.normalised(np.ones(problem.size))))
+    except TooLarge:
+        return False
+    return bool(cost.work <= _MAX_WORK and cost.memory <= data.options.max_memory)
+
+
+def exact_objective(data: Likelihood) -> Objective:
+    """The gradient is the counts in the data less those that the model expects."""
+    problem, options = data.problem, data.engine_options
+    inputs = [variable.name for variable in problem.model.variables if variable.is_input]
+    free = merged(data.tallies.map(partial(_only, inputs)))
+    data.checked(problem.normalised(np.ones(problem.size)))
+
+    def objective(logs: Floats) -> tuple[float, Floats]:
+        values = np.exp(logs)
+        if inputs:  # each row has its own normaliser, which the engine knows
+            parts = list(data.tallies.map(partial(expect_in, problem, values, options)))
+            counts = np.sum([part.counts for part in parts], axis=0)
+            total = sum(part.log_likelihood for part in parts)
+        else:
+            counts, total, _ = data.expect(values)
+            log_z: Any = backends.answer(
+                problem.with_values(values), Query(LogZ()), "exact", options
+            )
+            total -= data.counted_rows * log_z.estimate.value
+        return total, counts - expect_in(problem, values, options, free).counts
+
+    return objective
+
+
+def by_gradient(
+    data: Likelihood, objective: Objective, starts: list[Floats], method: str
+) -> Solution:
+    from scipy.optimize import minimize
+
+    problem, options = data.problem, data.options
+    rows = data.counted_rows + data.inferred_rows
+    deadline = monotonic() + (options.time_limit or np.inf)
+
+    def loss(free: Floats) -> tuple[float, Floats]:
+        logs = _logs(problem, free)
+        total, slope = objective(logs)
+        alphas, is_weight = problem.prior_counts, problem.is_weight
+        total += float((alphas * (logs - 2 * is_weight * np.logaddexp(0, logs))).sum())
+        slope = slope + alphas * np.where(is_weight, -np.tanh(logs / 2), 1)
+        slope = slope - np.where(is_weight, 0, np.exp(logs) * problem.row_totals(slope))
+        return -total / rows, -slope / rows
+
+    def climb(start: Floats) -> tuple[list[float], Any]:
+        trace: list[float] = []
+
+        def record(intermediate_result: Any) -> None:
+            trace.append(-intermediate_result.fun * rows)
+            if options.progress:
+                options.progress(method, len(trace) / (len(trace) + 50))
+            if monotonic() > deadline:
+                raise StopIteration
+
+        settings: Any = {"maxiter": _MAX_STEPS, "ftol": 1e-14, "gtol": 1e-8, "maxcor": 30}
+        bounds = [(-_MAX_LOG, _MAX_LOG)] * problem.size
+        return trace, minimize(
+            loss,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            callback=record,
+            options=settings,
+        )
+
+    trace, best = min(map(climb, np.log(starts)), key=lambda found: found[1].fun)
+    values = np.exp(_logs(problem, best.x))
+    counts = data.expect(values).counts if method == "gradient" else data.known
+    converged = bool(np.abs(best.jac).max() < 1e-5)
+    return Solution(values, counts, method, tuple(trace), converged)
+
+
+def _logs(problem: Problem, free: Floats) -> Floats:
+    """Weights as they are, and the rows of tables normalised."""
+    return free - np.where(problem.is_weight, 0, np.log(problem.row_totals(np.exp(free))))
+
+
+def _only(names: list[str], tally: Tally) -> Tally:
+    rows = Rows({name: tally.rows.columns[name] for name in names}, tally.rows.size)
+    return distinct(rows, tally.weights)

@@ -1,0 +1,159 @@
+"""Answers that carry the uncertainty of tables learned from data."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl import backends
+from ppl.backends import (
+    Answer,
+    Assignment,
+    JointTable,
+    MarginalTables,
+    Options,
+    Probability,
+    Scalar,
+    Unsupported,
+)
+from ppl.data import DataSource
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats, has_unknowns
+from ppl.ir.queries import LogZ, Marginals, MostProbable, Query
+from ppl.learning.dataset import dataset_of
+from ppl.learning.fitting import is_all_tables, moves_normaliser, warn_of_uninformed
+from ppl.learning.likelihood import Likelihood
+from ppl.learning.posterior import CHAINS, draw_tables
+from ppl.learning.priors import Prior
+from ppl.learning.problem import Problem
+from ppl.learning.tallies import tallied
+
+_QUANTILES = (0.05, 0.95)
+_MAX_R_HAT = 1.05
+_MIN_ESS = 100
+
+
+def answer_with_data(
+    model: ModelIR, query: Query, source: DataSource, backend: str, options: Options
+) -> Answer:
+    """The answer for a new row given the data; for `?` tables, with a 90% credible interval."""
+    model = source.with_levels(model)
+    if is_all_tables(model) and not any(map(has_unknowns, model.parts)):
+        source.positions(model)
+        answer = backends.answer(model, query, backend, options)
+        note = "The model has no `?` or `param`, so the data does not change the answer."
+        return replace(answer, warnings=(*answer.warnings, note))
+    if is_all_tables(model) and backend in ("auto", "exact"):
+        problem = Problem(model, Prior("laplace"), refit=False)
+        if not moves_normaliser(problem):
+            tallies = tallied(problem, dataset_of(model, source).chunks)
+            return _from_draws(Likelihood(problem, tallies, options, source.row_name), query)
+    return backends.answer(model, query._replace(data=source.rows(model)), backend, options)
+
+
+def _from_draws(data: Likelihood, query: Query) -> Answer:
+    warn_of_uninformed(data)
+    problem, options, is_exact = data.problem, data.engine_options, not data.inferred_rows
+    query = _without_auxiliaries(problem, query)
+    if isinstance(query.target, MostProbable) and not is_exact:
+        raise Unsupported(
+            "MAP cannot be averaged over data with gaps.",
+            hint="Ask for a joint table, or use `ppl fit` and query its result.",
+        )
+    draws = draw_tables(data)
+    mean = replace(
+        problem.with_values(draws.means.mean(axis=0)), observations=problem.marked.observations
+    )
+    # A new row uses one entry of each table, so without gaps their means give its exact answer.
+    answer = backends.answer(mean, query, "exact", options)
+    rows = {"rows": int(data.counted_rows + data.inferred_rows)}
+    if isinstance(answer.estimate, Assignment):
+        return replace(answer, diagnostics={**answer.diagnostics, **rows})
+
+    def answers(asked: Query, values: Floats) -> Floats:
+        tables = {str(p.child): np.array([p.array(one) for one in values]) for p in problem.open}
+        return np.array(
+            [_flat(e) for e in backends.answers_for_tables(mean, asked, tables, options)]
+        )
+
+    like, spread = answer.estimate, answers(query, draws.values)
+    low, high = np.quantile(spread, _QUANTILES, axis=0, method="inverted_cdf")
+    answer = replace(
+        answer,
+        interval=(_shaped(like, low), _shaped(like, high)),
+        diagnostics={**answer.diagnostics, **rows, "table_draws": len(spread)},
+    )
+    if is_exact:
+        return answer
+    log_weights = answers(query._replace(target=LogZ()), draws.means)[:, 0]
+    centres = answers(query, draws.means)
+    if isinstance(query.target, LogZ):
+        centre = np.logaddexp.reduce(centres, axis=0) - np.log(len(centres))
+    else:
+        centre = _averaged(like, centres, log_weights)
+    spread = np.exp(spread) if isinstance(like, Probability) else spread
+    return _diagnosed(replace(answer, estimate=_shaped(like, centre), exact=False), spread)
+
+
+def _averaged(like: Any, centres: Floats, log_weights: Floats) -> Floats:
+    """The mean over completions, each weighed by the chance that it gives the query's findings."""
+    log_weights = log_weights - np.logaddexp.reduce(log_weights)
+    if isinstance(like, Probability):
+        return np.asarray(np.logaddexp.reduce(centres + log_weights[:, None], axis=0))
+    return np.exp(log_weights) @ centres
+
+
+def _diagnosed(answer: Answer, spread: Floats) -> Answer:
+    from arviz_stats.base import array_stats
+
+    varying = spread[:, np.isfinite(spread).all(axis=0)]
+    varying = varying[:, np.ptp(varying, axis=0) > 1e-12]
+    chains = varying.reshape(len(varying) // CHAINS, CHAINS, varying.shape[1]).T
+    r_hat = float(np.max(array_stats.rhat(chains))) if chains.size else 1.0
+    ess = float(np.min(array_stats.ess(chains))) if chains.size else float(len(spread))
+    reliable = r_hat <= _MAX_R_HAT and ess >= _MIN_ESS
+    note = (
+        f"The draws of the tables have not settled (R-hat {r_hat:.2f}, ESS {ess:.0f}). Raise "
+        "--samples. If the query names a hidden variable, its levels may be interchangeable."
+    )
+    return replace(
+        answer,
+        reliable=reliable,
+        warnings=answer.warnings if reliable else (*answer.warnings, note),
+        diagnostics={**answer.diagnostics, "r_hat": r_hat, "ess": ess},
+    )
+
+
+def _without_auxiliaries(problem: Problem, query: Query) -> Query:
+    """The query with `*` spelt out as the user's variables."""
+    names = tuple(problem.marked.variable)
+    if len(names) < len(problem.model.variables) and query.target in (Marginals(), MostProbable()):
+        return query._replace(target=replace(query.target, names=names))
+    return query
+
+
+def _flat(estimate: Any) -> Floats:
+    """An estimate's numbers as one vector."""
+    match estimate:
+        case MarginalTables(probabilities):
+            return np.concatenate([probabilities[name] for name in sorted(probabilities)])
+        case JointTable():
+            return estimate.probabilities.ravel()
+        case Probability():
+            return np.array([estimate.log_probability])
+    return np.array([estimate.value])
+
+
+def _shaped(like: Any, numbers: Floats) -> Any:
+    """The inverse of `_flat`."""
+    match like:
+        case MarginalTables(probabilities):
+            names = sorted(probabilities)
+            ends = np.cumsum([len(probabilities[name]) for name in names])
+            by_name = dict(zip(names, np.split(numbers, ends[:-1]), strict=True))
+            return MarginalTables({name: by_name[name] for name in probabilities})
+        case JointTable():
+            return JointTable(like.names, numbers.reshape(like.probabilities.shape))
+        case Probability():
+            return Probability(float(numbers[0]))
+    return Scalar(float(numbers[0]))

@@ -1,0 +1,114 @@
+"""The data as fitting sees it: counts that are known, and rows whose counts must be inferred."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl import backends
+from ppl.backends import Options
+from ppl.data.streams import Stream
+from ppl.errors import DataError
+from ppl.ir.parts import Floats
+from ppl.learning.problem import Problem
+from ppl.learning.rowwise import RowList
+from ppl.learning.slots import slots_of
+from ppl.learning.tallies import Split, Tally, split
+
+
+class Expected(NamedTuple):
+    counts: Floats
+    log_likelihood: float
+    impossible: RowList = RowList()
+
+
+class Likelihood:
+    def __init__(
+        self,
+        problem: Problem,
+        tallies: Stream[Tally],
+        options: Options,
+        row_name: Callable[[int], str],
+    ) -> None:
+        self.problem, self.tallies, self.options = problem, tallies, options
+        self._row_name = row_name
+        self.engine_options = options._replace(progress=None, time_limit=None)
+        splits = tallies.map(partial(split, problem)).kept()
+        self.known, self.available = np.zeros((2, problem.size))
+        self.counted_rows = self.inferred_rows = 0.0
+        informed, impossible = np.zeros(len(problem.open), dtype=bool), RowList()
+        for part, inferred in splits.map(_summary):
+            self.known += part.counts
+            self.available += part.available
+            self.counted_rows += part.counted
+            self.inferred_rows += inferred
+            informed |= part.informed
+            impossible = impossible.joined(part.impossible)
+        self._refuse(impossible)
+        self.uninformed = [
+            part for part, seen in zip(problem.open, informed, strict=True) if not seen
+        ]
+        self.rest: Stream[Tally] = splits.map(attrgetter("rest"))
+
+    def expect(self, values: Floats) -> Expected:
+        """The expected counts, and the log-likelihood up to a constant.
+
+        Rows that were counted outright leave out the normaliser of an undirected model.
+        """
+        known = Expected(self.known, weighted_log(self.known, values))
+        if not self.inferred_rows:
+            return known
+        work = partial(expect_in, self.problem, values, self.engine_options)
+        return reduce(_added, self.rest.map(work), known)
+
+    def checked(self, values: Floats) -> Expected:
+        """Likewise, for positive values, under which only the written parts can forbid a row."""
+        expected = self.expect(values)
+        self._refuse(expected.impossible)
+        return expected
+
+    def without_uninformed(self, counts: Floats) -> Floats:
+        """Counts with zeros for the tables on which no row bears."""
+        counts = counts.copy()
+        for part in self.uninformed:
+            for slot in slots_of(part.part):
+                slot.of(counts)[...] = 0
+        return counts
+
+    def _refuse(self, rows: RowList) -> None:
+        if rows.size:
+            raise DataError(
+                f"{rows.text(self._row_name)} probability 0 whatever is learned.",
+                hint="A written table, a rule or an `observe` forbids it. Mend the data, or "
+                "re-estimate written tables too with --refit (refit=True in Python).",
+            )
+
+
+def expect_in(problem: Problem, values: Floats, options: Options, tally: Tally) -> Expected:
+    if not tally.rows.size:
+        return Expected(np.zeros(problem.size), 0.0)
+    scopes = [part.scope for part in problem.open]
+    model = problem.with_values(values)
+    by_state, logs = backends.expected_counts(model, tally.rows, tally.weights, scopes, options)
+    total = float((tally.weights * logs).sum())
+    return Expected(problem.collect(by_state), total, tally.listed(logs == -np.inf))
+
+
+def weighted_log(counts: Floats, values: Floats) -> float:
+    """The sum of counts times logs, with 0 log 0 as 0."""
+    used = counts > 0
+    with np.errstate(divide="ignore"):
+        return float((counts[used] * np.log(values[used])).sum())
+
+
+def _summary(whole: Split) -> tuple[Split, float]:
+    """A split without its rows, which stay where they are; and how many those are."""
+    nothing = np.zeros(whole.rest.rows.size, dtype=bool)
+    return whole._replace(rest=whole.rest.take(nothing)), float(whole.rest.weights.sum())
+
+
+def _added(a: Expected, b: Expected) -> Expected:
+    impossible = a.impossible.joined(b.impossible)
+    return Expected(a.counts + b.counts, a.log_likelihood + b.log_likelihood, impossible)

@@ -1,0 +1,111 @@
+"""What a fit used, and what the data could not tell it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats
+from ppl.learning.auxiliary import is_auxiliary
+from ppl.learning.problem import WRITTEN, OpenPart
+from ppl.learning.rowwise import gaps_in
+from ppl.learning.tallies import Tally
+
+_NEVER = 1e-9  # rows, which EM counts in fractions
+_EXAMPLES = 3
+
+
+class Census(NamedTuple):
+    rows: int
+    missing: Mapping[str, int]  # for each variable that has a column
+
+
+class Unseen(NamedTuple):
+    """Combinations of a table's parents that are in no row, and the first few as text."""
+
+    size: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FitReport:
+    rows: int
+    missing: Mapping[str, int]  # empty cells, for each variable that has some
+    hidden: tuple[str, ...]  # variables without a column
+    unseen: Mapping[str, Unseen] = field(default_factory=dict)
+    method: str = ""  # for tables and weights: counting, EM, gradient or pseudo-likelihood
+    objective: tuple[float, ...] = ()  # after each step of the method, up to a constant
+    converged: bool = True
+
+    def __str__(self) -> str:
+        how = f" by {self.method}" if self.method else ""
+        steps = f" in {len(self.objective)} steps" if self.objective else ""
+        gaps = _some(f"{name} {count:,}" for name, count in self.missing.items())
+        lines = [
+            f"Fitted{how}{steps}.",
+            f"Rows used: {self.rows:,}",
+            f"Cells missing: {sum(self.missing.values()):,}" + (f" ({gaps})" if gaps else ""),
+        ]
+        if self.hidden:
+            lines.append(f"Hidden, having no column: {_some(self.hidden)}")
+        total = sum(unseen.size for unseen in self.unseen.values())
+        lines.append(f"Parent combinations never seen: {total:,}")
+        for child, (size, examples) in self.unseen.items():
+            more = f"; and {size - len(examples):,} more" if size > len(examples) else ""
+            lines.append(f"  {child} | {'; '.join(examples)}{more}")
+        return "\n".join(lines)
+
+
+def census_of(tally: Tally) -> Census:
+    rows, weights = tally
+    missing = {n: int(weights[gaps_in(rows, n)].sum()) for n in rows.columns if not is_auxiliary(n)}
+    return Census(int(weights.sum()), missing)
+
+
+def combined(parts: Iterable[Census]) -> Census:
+    rows, missing = 0, Counter[str]()
+    for part in parts:
+        rows += part.rows
+        missing.update(part.missing)
+    return Census(rows, missing)
+
+
+def report_of(model: ModelIR, census: Census) -> FitReport:
+    missing = {name: count for name, count in census.missing.items() if count}
+    return FitReport(
+        census.rows, missing, tuple(n for n in model.variable if n not in census.missing)
+    )
+
+
+def unseen_combinations(parts: Iterable[OpenPart], counts: Floats) -> dict[str, Unseen]:
+    """For each table, the combinations whose learned row has no data behind it."""
+    found = {}
+    for part in parts:
+        if part.child is None or len(part.scope) == 1 or is_auxiliary(part.child):
+            continue
+        if part.whole:
+            never = part.whole.of(counts).sum(axis=-1) < _NEVER
+        else:
+            entries = part.entries
+            never = (entries[..., 0] != WRITTEN) & (counts[entries].sum(axis=-1) < _NEVER)
+        if never.any():
+            parents = [part.model.variable[name] for name in part.scope[:-1]]
+            first = zip(
+                *np.unravel_index(np.flatnonzero(never)[:_EXAMPLES], never.shape), strict=True
+            )
+            examples = (
+                ", ".join(
+                    f"{v.name} = {v.levels[at]}" for v, at in zip(parents, state, strict=True)
+                )
+                for state in first
+            )
+            found[part.child] = Unseen(int(never.sum()), tuple(examples))
+    return found
+
+
+def _some(texts: Iterable[str]) -> str:
+    listed = list(texts)
+    return ", ".join(listed[:10]) + (f" and {len(listed) - 10:,} more" if len(listed) > 10 else "")
