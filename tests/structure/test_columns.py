@@ -14,7 +14,7 @@ RANDOM = np.random.default_rng(0)
 
 def typed(name, cells, real=False, needed=(), discrete=()):
     table = open_data(pd.DataFrame({name: cells})).text_columns()
-    columns, notes = type_columns(table, real, needed, discrete)
+    columns, _, notes = type_columns(table, real, needed, discrete)
     return columns[0] if columns else None, " ".join(notes)
 
 

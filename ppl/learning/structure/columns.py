@@ -28,22 +28,24 @@ class Column(NamedTuple):
 
 def type_columns(
     table: Mapping[str, TextColumn], real: bool, needed: Collection[str], discrete: Collection[str]
-) -> tuple[list[Column], list[str]]:
-    """The columns worth modelling, and a note on each choice.
+) -> tuple[list[Column], list[str], list[str]]:
+    """The columns worth modelling, notes on harmless choices, and warnings of the others.
 
     `needed` columns are never left out, and `discrete` ones keep their values as levels.
     """
-    columns, notes = [], []
+    columns, worries = [], []
     for name, text in table.items():
-        column, note = _typed(name, text, real, name in needed, name in discrete)
+        column, worry = _typed(name, text, real, name in needed, name in discrete)
         columns += [column] if column else []
-        notes += [note] if note else []
+        worries += [worry] if worry else []
     if sum(name in text.texts for name, text in table.items()) > len(table) / 2:
-        notes.append(
+        worries.append(
             "Most columns are named after one of their own values. "
             "If there is no header, say --no-header (header=False in Python)."
         )
-    return columns, notes
+    coded = [c.name for c in columns if c.levels and None not in map(number_in, c.levels)]
+    notes = [f"Numbers are kept as levels in {', '.join(coded)}."] if coded else []
+    return columns, notes, worries
 
 
 def _typed(
@@ -66,8 +68,7 @@ def _typed(
         if distinct <= min(FEW_NUMBERS, max(filled // 2, 5)) and (
             whole or not real or distinct < 3
         ):
-            column = _one_level_for_each_value(as_levels, numbers[:-1])
-            return column, f"{name} keeps its {len(column.levels)} distinct number(s) as levels."
+            return _one_level_for_each_value(as_levels, numbers[:-1]), ""
         return Column(name, "real" if real else "bins", cells), ""
 
     cause = f"it has {distinct:,} different values in {filled:,} cells"

@@ -55,5 +55,3 @@ class Search(NamedTuple):
             raise QueryError(f"The method {self.method} needs a target: the column to predict.")
         if self.score is not None:
             parse_criterion(self.score)
-
-

@@ -1,0 +1,105 @@
+"""`ppl.learn`: a whole model from a table of data."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ppl.api.learning import DataKeywords, _opened
+from ppl.api.options import whole_number
+from ppl.errors import DataError, PplWarning, QueryError
+from ppl.ir.model import ModelIR
+from ppl.model import Model
+
+if TYPE_CHECKING:
+    from ppl.learning import Score
+
+MAX_BINS = 100
+
+
+class LearnedModel(Model):
+    """A model from `ppl.learn`, with what was found out on the way."""
+
+    notes: tuple[str, ...]  # what became of the columns
+    validation: "Score | None"  # on the held-out rows, if `folds` was given
+
+    def __init__(
+        self, ir: ModelIR, notes: Iterable[str] = (), validation: "Score | None" = None
+    ) -> None:
+        super().__init__(ir)
+        vars(self).update(notes=tuple(notes), validation=validation)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._ir, self.notes, self.validation)
+
+
+def learn(
+    data: Any,
+    method: str = "auto",
+    *,
+    score: str | None = None,
+    prior: str = "laplace",
+    target: str | None = None,
+    folds: int | None = None,
+    require: str | Iterable[str | Sequence[str]] = (),
+    forbid: str | Iterable[str | Sequence[str]] = (),
+    max_parents: int | None = None,
+    bins: int | None = None,
+    real: bool = False,
+    discrete: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    **keywords: Unpack[DataKeywords],
+) -> LearnedModel:
+    """Learn the variables, graph and distributions of a network from a file or a frame.
+
+    `method` is auto, exact, hc, tabu, chow-liu, naive-bayes or tan, and `score` is bic, aic, bdeu
+    or bdeu:N. `require` and `forbid` take arcs, as pairs or as "A -> B". Numeric columns with many
+    values are binned, or with `real=True` stay real. `folds` cross-validates the whole procedure.
+    """
+    from ppl.learning.priors import parse_prior
+    from ppl.learning.structure import names
+    from ppl.learning.structure.columns import type_columns
+    from ppl.learning.structure.procedure import Procedure
+    from ppl.learning.structure.settings import Search
+
+    search = Search(method, score, target, max_parents=_optional("max_parents", max_parents, 0))
+    search.check()
+    parse_prior(prior)
+    folds, bins = _optional("folds", folds, 2), _optional("bins", bins, 2, MAX_BINS)
+    if real and bins:
+        raise QueryError("Columns are either binned or kept real: give bins or real, not both.")
+
+    source, options = _opened(data, keywords)
+    table = source.text_columns()
+    target = None if target is None else names.find_column(target, table)
+    required, forbidden = names.find_arcs(require, table), names.find_arcs(forbid, table)
+    needed = {end for arc in required for end in arc} | ({target} if target else set())
+    ignored, discrete = names.find_columns(ignore, table), names.find_columns(discrete, table)
+    for name in sorted(ignored & needed):
+        raise QueryError(f"{name} cannot be ignored, since it is the target or in a required arc.")
+    if not any(len(column.codes) for column in table.values()):
+        raise DataError(f"There are no rows in {source.name}.")
+    table = {name: column for name, column in table.items() if name not in ignored}
+    columns, notes, worries = type_columns(table, real, needed, discrete)
+    if not columns:
+        raise DataError(f"No column of {source.name} can be modelled.", hint=" ".join(worries[:5]))
+    for worry in worries:
+        warnings.warn(worry, PplWarning, stacklevel=2)
+
+    kept = [column.name for column in columns]
+    search = search._replace(
+        target=target,
+        required=names.expanded(required, kept),
+        forbidden=tuple(arc for arc in names.expanded(forbidden, kept) if set(arc) <= set(kept)),
+        seed=options.seed,
+    )
+    procedure = Procedure(columns, search, bins, prior, options)
+    model, _ = procedure.learn(slice(None))
+    binned = [f"{v.name} is binned into {', '.join(v.levels)}." for v in model.variables if v.edges]
+    for note in binned:
+        warnings.warn(note, PplWarning, stacklevel=2)
+    validation = procedure.cross_validate(folds, source.row_name) if folds else None
+    return LearnedModel(model, [*notes, *worries, *binned], validation)
+
+
+def _optional(name: str, value: int | None, lowest: int, highest: int = 10**9) -> int | None:
+    return None if value is None else whole_number(name, value, lowest, highest)

@@ -1,0 +1,93 @@
+"""From typed columns to a fitted model: bins, then the graph, then the tables."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.backends import Options
+from ppl.data import take_rows
+from ppl.errors import PplWarning, QueryError, UnreliableWarning
+from ppl.ir.bodies import Unknown
+from ppl.ir.evaluate import position_of_number
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Conditional
+from ppl.ir.rows import Rows
+from ppl.ir.variables import Variable
+from ppl.language import bin_levels
+from ppl.learning import Score, fit_model
+from ppl.learning.dataset import dataset_of, folds_of
+from ppl.learning.scoring import checked, score_unchecked
+from ppl.learning.structure.binning import DEFAULT_BINS, equal_count_cuts, informed_cuts
+from ppl.learning.structure.columns import Column
+from ppl.learning.structure.search import find_parents
+from ppl.learning.structure.settings import Search
+
+
+class Procedure(NamedTuple):
+    """The columns say what values can occur. All else is learned from the rows chosen."""
+
+    columns: Sequence[Column]
+    search: Search
+    bins: int | None
+    prior: str
+    options: Options
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0].cells)
+
+    def learn(self, chosen: NDArray[Any] | slice) -> tuple[ModelIR, Rows]:
+        """The model that the chosen rows give, and all the rows in terms of its variables."""
+        variables = tuple(self._variable(column, chosen) for column in self.columns)
+        cells = {
+            v.name: position_of_number(column.cells, v) if v.edges else column.cells
+            for v, column in zip(variables, self.columns, strict=True)
+        }
+        rows = Rows(cells, self.size)
+        training = take_rows(rows, chosen)
+        parents = find_parents(variables, training, self.search, self.options.progress)
+        unknowns = tuple(Conditional(child, above, Unknown()) for child, above in parents.items())
+        model, _ = fit_model(
+            ModelIR(variables, unknowns), training, self.prior, False, self.options
+        )
+        return model, rows
+
+    def cross_validate(self, folds: int, row_name: Callable[[int], str]) -> Score:
+        """Score each row under a model for which only the other folds were read."""
+        if self.size < folds:
+            raise QueryError(f"{folds} folds need as many rows, and the data has {self.size}.")
+        fold_of = folds_of(np.arange(1, self.size + 1), folds, self.options.seed)
+        quiet = self._replace(options=self.options._replace(progress=None))
+        scores = []
+        for fold in range(folds):
+            if self.options.progress:
+                self.options.progress("Cross-validating", fold / folds)
+            with warnings.catch_warnings():
+                # Learning from all the rows has made the same remarks already.
+                warnings.simplefilter("ignore", PplWarning)
+                warnings.simplefilter("always", UnreliableWarning)
+                model, rows = quiet.learn(fold_of != fold)
+            held_out = dataset_of(model, take_rows(rows, fold_of == fold))._replace(
+                row_name=row_name
+            )
+            scores.append(score_unchecked(model, held_out, self.search.target, quiet.options))
+        return checked(reduce(add, scores), held_out)
+
+    def _variable(self, column: Column, chosen: NDArray[Any] | slice) -> Variable:
+        if column.kind == "levels":
+            return Variable(column.name, column.levels)
+        if column.kind == "real":
+            return Variable(column.name, kind="real")
+        target = next((c for c in self.columns if c.name == self.search.target), None)
+        if self.bins is None and target and target.kind == "levels":
+            cuts = informed_cuts(column.cells[chosen], target.cells[chosen])
+        else:
+            cuts = equal_count_cuts(column.cells[chosen], self.bins or DEFAULT_BINS)
+        edges = (-math.inf, *cuts, math.inf)  # open at both ends, since new rows may lie outside
+        return Variable(column.name, bin_levels(edges), edges=edges)
