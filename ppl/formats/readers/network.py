@@ -147,10 +147,11 @@ class Network:
             others = sum(count for count, _ in self._rescaled) - 1
             more = f", as were {others} more that miss 1 by over 0.001" if others else ""
             warn(f"{self._rescaled[0][1]} and was rescaled{more}")
+        is_named = name.isprintable() and name != "unknown"  # what programs write for no name
         return ModelIR(
             tuple(self._variables.values()),
             tuple(self._distributions[each] for each in self._variables),
-            name=unicodedata.normalize("NFC", name) if name.isprintable() else "",
+            name=unicodedata.normalize("NFC", name) if is_named else "",
         )
 
 
