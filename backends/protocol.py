@@ -90,6 +90,7 @@ class Answer:
     warnings: tuple[str, ...] = ()
     diagnostics: Mapping[str, object] = field(default_factory=dict)  # JSON values
     draws: Mapping[str, Floats] = field(default_factory=dict)  # each chains by draws
+    interval: tuple[Estimate, Estimate] | None = None  # the 5% and 95% points, given data
 
 
 class Job(NamedTuple):

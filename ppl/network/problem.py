@@ -1,0 +1,253 @@
+"""A query as a network, weights on single variables, and the variables to report."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.errors import ImpossibleEvidence, ModelError, QueryError, TooLarge
+from ppl.ir.expressions import Apply, Expr, InLevels, Let, Number, variables_in
+from ppl.ir.graph import reachable
+from ppl.ir.memo import Memo
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats, Table, TableFactor
+from ppl.ir.queries import (
+    Event,
+    Expectation,
+    Finding,
+    Likelihood,
+    LogZ,
+    Measured,
+    MostProbable,
+    Query,
+    Target,
+)
+from ppl.network.lowering import build_network, network_of
+from ppl.network.network import Network
+from ppl.network.terms import Builder
+from ppl.network.validity import fault_in, undefined_state
+
+
+class Evidence(NamedTuple):
+    """Weights on the levels of one variable, which may be auxiliary.
+
+    `level` is the only level left, if the weights are 1 there and 0 elsewhere. `undefined` marks
+    levels where the condition has no value, as with 0/0: they have weight 0, and it is an error
+    if they are possible.
+    """
+
+    variable: int
+    weights: Floats
+    text: str
+    level: int | None = None
+    undefined: Floats | None = None
+
+
+class Problem(NamedTuple):
+    """Interventions and inputs are built into the network, and `observe`s are in the evidence."""
+
+    network: Network
+    evidence: tuple[Evidence, ...]
+    targets: tuple[int, ...] = ()  # of marginals, a joint or a MAP
+    event: tuple[Evidence, ...] = ()  # the event is that all of these hold
+    summands: tuple[tuple[int, Floats], ...] = ()  # of an expectation: a value for each level
+
+    def relevant(self) -> set[int]:
+        """The variables that bear on the answer."""
+        weighed = [each.variable for each in (*self.evidence, *self.event)]
+        summed = [variable for variable, _ in self.summands]
+        return self.network.relevant([*self.targets, *weighed, *summed])
+
+
+def problem_of(model: ModelIR, query: Query) -> Problem:
+    """Lower a query on a discrete model. Networks are reused between similar queries."""
+    findings = model.observations + query.findings
+    plain: dict[Finding, Evidence] = model.derived("plain evidence", dict)
+    evidence, compound = [], []
+    for finding in findings:
+        if (known := plain.get(finding) or _plain_evidence(model, finding, plain)) is not None:
+            evidence.append(known)
+        else:
+            compound.append(finding)
+    forced = _forced_levels(model, query, evidence)
+    try:
+        network = _network_with(model, forced)
+        problem = _extended(model, network, tuple(compound), query.target, {})
+    except TooLarge:
+        fixed = {e.variable: e.level for e in evidence if e.level is not None} | forced
+        network = _network_for(model, query, forced, fixed)
+        problem = _extended(model, network, tuple(compound), query.target, fixed)
+    targets = _targets(model, query, evidence, forced)
+    every = (*evidence, *problem.evidence)
+    return Problem(problem.network, every, targets, problem.event, problem.summands)
+
+
+def _evidence(variable: int, values: Floats, text: str) -> Evidence:
+    undefined = np.isnan(values)
+    weights = np.where(undefined, 0.0, values)
+    left = np.flatnonzero(weights)
+    level = int(left[0]) if len(left) == 1 and weights[left[0]] == 1 else None
+    return Evidence(variable, weights, text, level, undefined * 1.0 if undefined.any() else None)
+
+
+def _plain_evidence(
+    model: ModelIR, finding: Finding, known: dict[Finding, Evidence]
+) -> Evidence | None:
+    claim, text = finding
+    if isinstance(claim, Likelihood):
+        return _evidence(model.position[claim.variable], np.array(claim.weights, float), text)
+    if not isinstance(claim, InLevels):
+        return None
+    variable = model.variable[claim.variable]
+    weights = np.zeros(len(variable.levels))
+    weights[[variable.positions[level] for level in claim.levels]] = 1
+    evidence = _evidence(model.position[claim.variable], weights, text)
+    if len(known) < 100_000 and len(weights) < 1000:
+        known[finding] = evidence
+    return evidence
+
+
+def _forced_levels(model: ModelIR, query: Query, evidence: list[Evidence]) -> dict[int, int]:
+    """The levels of variables that are set from outside: by `do`, or as inputs."""
+    forced: dict[int, int] = {}
+    for name, value in query.interventions:
+        if any(name in factor.scope for factor in model.factors):
+            raise QueryError(f"do({name} = {value}) means nothing, since {name} is in a factor")
+        level = model.variable[name].positions[str(value)]
+        if forced.setdefault(model.position[name], level) != level:
+            raise ImpossibleEvidence(f"do(...) sets {name} to two different levels")
+    inputs = model.derived("inputs", lambda: [v.name for v in model.variables if v.is_input])
+    if inputs:
+        given = {each.variable: each.level for each in evidence if each.level is not None}
+        needed = _needed(model, query)
+        for name in inputs:
+            at = model.position[name]
+            if at in given:
+                forced.setdefault(at, given[at])
+            elif at not in forced and name in needed:
+                hint = f"Add it after the bar, as in `| {name} = {model.variable[name].levels[0]}`."
+                raise QueryError(f"{name} is an input, so the query has to give it", hint=hint)
+    return forced
+
+
+def _needed(model: ModelIR, query: Query) -> set[str]:
+    """The variables that the query names or that stand in factors, and their ancestors."""
+    names = [name for factor in model.factors for name in factor.scope]
+    for claim, _ in model.observations + query.findings:
+        names += (
+            [claim.variable] if isinstance(claim, Likelihood | Measured) else variables_in(claim)
+        )
+    match query.target:
+        case Event(expression) | Expectation(expression):
+            names += variables_in(expression)
+        case LogZ():
+            pass
+        case listed:
+            names += model.variable if listed.names is None else listed.names
+    cut = {name for name, _ in query.interventions}
+    return reachable(names, lambda name: () if name in cut else model.parents(name))
+
+
+def _network_with(model: ModelIR, forced: Mapping[int, int]) -> Network:
+    if not forced:
+        return network_of(model)
+    key = tuple(sorted(forced.items()))
+    return model.derived("forced networks", Memo).get(
+        key, lambda: build_network(model, forced, (), {})
+    )
+
+
+def _network_for(
+    model: ModelIR, query: Query, forced: Mapping[int, int], fixed: Mapping[int, int]
+) -> Network:
+    """A network for this query alone, since the model as a whole needs too large a table."""
+    needed = _needed(model, query)
+    skipped = {at for name, at in model.position.items() if name not in needed}
+    network = build_network(model, forced, skipped, fixed)
+    unused = skipped | set(forced)
+    used = [part for part in model.distributions if model.position[part.child] not in unused]
+    for part in (*used, *model.factors):
+        if not isinstance(part, Table | TableFactor):
+            state = undefined_state(model, part, fixed)
+            if state is not None:
+                raise ModelError([fault_in(model, part, state)])
+    return network
+
+
+def _extended(
+    model: ModelIR,
+    network: Network,
+    findings: tuple[Finding, ...],
+    target: Target,
+    fixed: Mapping[int, int],
+) -> Problem:
+    """The network with auxiliary variables for the expressions in a query."""
+    computed = target if isinstance(target, Event | Expectation) else None
+    if not findings and computed is None:
+        return Problem(network, ())
+
+    def build() -> Problem:
+        builder = Builder(model, network.sizes, fixed)
+        evidence = [each for claim, text in findings for each in _conjuncts(builder, claim, text)]
+        event, summands = [], []
+        if isinstance(computed, Event):
+            event = list(_conjuncts(builder, computed.condition, "the event"))
+        elif computed is not None:
+            for factor, summand in _summands(computed.expression, 1.0):
+                (variable,), values = builder.named(builder.term(summand))
+                summands.append((variable, factor * values))
+        larger = network
+        if builder.potentials:
+            potentials = (*network.potentials, *builder.potentials)
+            larger = Network(tuple(builder.sizes), network.names, potentials)
+        return Problem(larger, tuple(evidence), (), tuple(event), tuple(summands))
+
+    with np.errstate(all="ignore"):
+        return build() if fixed else network.derived((findings, computed), build)
+
+
+def _conjuncts(
+    builder: Builder, claim: Expr | Likelihood | Measured, text: str
+) -> Iterator[Evidence]:
+    if isinstance(claim, Likelihood | Measured):
+        raise QueryError(f"{text} needs a real or count variable")
+    if isinstance(claim, Apply) and claim.operator == "and":
+        for operand in claim.operands:
+            yield from _conjuncts(builder, operand, text)
+    else:
+        (variable,), values = builder.named(builder.term(claim))
+        yield _evidence(variable, values, text)
+
+
+def _summands(expression: Expr, factor: float) -> Iterator[tuple[float, Expr]]:
+    """An expression as a weighted sum, since the expectation of a sum needs no joint table."""
+    match expression:
+        case Apply("+", operands):
+            for operand in operands:
+                yield from _summands(operand, factor)
+        case Apply("-", (left, right)):
+            yield from _summands(left, factor)
+            yield from _summands(right, -factor)
+        case Apply("*", (Number(number), rest) | (rest, Number(number))):
+            yield from _summands(rest, factor * number)
+        case Apply("/", (rest, Number(number))) if number:
+            yield from _summands(rest, factor / number)
+        case Let(_, Apply("+", operands)):
+            yield from ((factor, operand) for operand in operands)
+        case _:
+            yield factor, expression
+
+
+def _targets(
+    model: ModelIR, query: Query, evidence: Iterable[Evidence], forced: Mapping[int, int]
+) -> tuple[int, ...]:
+    target = query.target
+    if isinstance(target, Event | Expectation | LogZ):
+        return ()
+    if target.names is not None:
+        return tuple(model.position[name] for name in target.names)
+    every = model.derived("positions", lambda: tuple(range(len(model.variables))))
+    if isinstance(target, MostProbable):
+        seen = {each.variable for each in evidence if each.level is not None}
+        return tuple(at for at in every if at not in seen and at not in forced)
+    return every

@@ -1,0 +1,141 @@
+"""Expressions as small tables, with an auxiliary variable wherever a table would grow large."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.errors import TooLarge
+from ppl.ir.evaluate import Evaluator
+from ppl.ir.expressions import Apply, Expr, Let, Operator, variables_in
+from ppl.ir.model import ModelIR
+from ppl.ir.operators import apply_operator
+from ppl.ir.parts import Floats
+from ppl.limits import MAX_TABLE_ENTRIES
+from ppl.network.network import Potential
+
+# Larger terms would tie together variables that the elimination order could have kept apart.
+_SMALL_TERM = 64
+_KEPT_BITS = 46  # of a float's 53: sums that differ only by rounding become one state
+
+
+class Term(NamedTuple):
+    """A function of a few variables, with one axis for each. NaN means undefined."""
+
+    scope: tuple[int, ...]
+    values: Floats
+
+
+class Builder:
+    """Collects the potentials and auxiliary variables that expressions need.
+
+    Variables in `fixed` are read as constants. No table may pass `limit` entries.
+    """
+
+    def __init__(self, model: ModelIR, sizes: Sequence[int], fixed: Mapping[int, int]) -> None:
+        self.model = model
+        self.sizes = list(sizes)
+        self.fixed = fixed
+        self.potentials: list[Potential] = []
+        self.limit = MAX_TABLE_ENTRIES
+        self._terms: dict[Expr, Term] = {}
+        self._named: dict[int, tuple[Term, Term]] = {}
+
+    def shape(self, scope: Sequence[int]) -> tuple[int, ...]:
+        return tuple(self.sizes[at] for at in scope)
+
+    def new_variable(self, size: int) -> int:
+        self.sizes.append(size)
+        return len(self.sizes) - 1
+
+    def undo(self, variables: int, potentials: int) -> None:
+        """Go back to when there were this many of each."""
+        del self.sizes[variables:], self.potentials[potentials:]
+        self._terms.clear()
+        self._named.clear()
+
+    def check_size(self, shape: Sequence[int]) -> None:
+        if math.prod(shape) > self.limit:
+            raise TooLarge(f"it needs a table of more than {self.limit:,} entries")
+
+    def grid(self, names: Sequence[str]) -> tuple[tuple[int, ...], Evaluator]:
+        """The variables among these that can vary, and an evaluator over all their states."""
+        positions = [self.model.position[name] for name in names]
+        scope = tuple(at for at in positions if at not in self.fixed and self.sizes[at] > 1)
+        self.check_size(self.shape(scope))
+        axes = dict(zip(scope, np.indices(self.shape(scope), sparse=True), strict=True))
+        state = {
+            name: axes[at] if at in axes else np.asarray(self.fixed.get(at, 0))
+            for name, at in zip(names, positions, strict=True)
+        }
+        return scope, Evaluator(self.model, state)
+
+    def tabulated(self, names: Sequence[str], function: Callable[[Evaluator], Floats]) -> Term:
+        scope, at = self.grid(names)
+        return Term(scope, np.broadcast_to(function(at), self.shape(scope)))
+
+    def term(self, expression: Expr) -> Term:
+        if isinstance(expression, Apply):
+            return self._applied(expression.operator, [self.term(e) for e in expression.operands])
+        if expression not in self._terms:
+            if isinstance(expression, Let):
+                term = self.term(expression.expression)
+            else:
+                term = self.tabulated(variables_in(expression), lambda at: at(expression))
+            self._terms[expression] = term
+        return self._terms[expression]
+
+    def combine(self, function: Callable[[list[Floats]], Floats], terms: Sequence[Term]) -> Term:
+        """Apply a function to the values of terms, after making their joint table small."""
+        scope, arrays = self.aligned(terms)
+        return Term(scope, np.broadcast_to(function(arrays), self.shape(scope)))
+
+    def aligned(self, terms: Sequence[Term]) -> tuple[tuple[int, ...], list[Floats]]:
+        """One scope for the terms, and their values as arrays that broadcast over it."""
+        terms = list(terms)
+        for at in sorted(range(len(terms)), key=lambda at: -terms[at].values.size):
+            size = math.prod(self.shape(_union(terms)))
+            if size <= _SMALL_TERM:
+                break
+            if len(terms[at].scope) > 1 and terms[at].values.size < size:
+                terms[at] = self.named(terms[at])
+        scope = _union(terms)
+        self.check_size(self.shape(scope))
+        return scope, [self._spread(term, scope) for term in terms]
+
+    def named(self, term: Term) -> Term:
+        """The same function of a single variable, which is new unless the term has just one."""
+        if len(term.scope) == 1:
+            return term
+        if id(term) not in self._named:
+            fraction, exponent = np.frexp(term.values)
+            rounded = np.ldexp(np.round(np.ldexp(fraction, _KEPT_BITS)), exponent - _KEPT_BITS)
+            # Whole numbers are exact, however large, and stay apart.
+            keys = np.where(term.values == np.round(term.values), term.values, rounded).ravel()
+            _, first, outcome = np.unique(keys, return_index=True, return_inverse=True)
+            self.check_size((*term.values.shape, len(first)))
+            scope = (*term.scope, self.new_variable(len(first)))
+            table = outcome.reshape(term.values.shape)
+            self.potentials.append(Potential(scope, self.shape(scope), table, "outcome", True))
+            self._named[id(term)] = term, Term(scope[-1:], term.values.ravel()[first])
+        return self._named[id(term)][1]
+
+    def _applied(self, operator: Operator, operands: list[Term]) -> Term:
+        function = partial(apply_operator, operator, xp=np)
+        if operator == "if" or len(operands) == 1:
+            return self.combine(function, operands)
+        result = operands[0]
+        for operand in operands[1:]:
+            result = self.combine(function, [result, operand])
+        return result
+
+    def _spread(self, term: Term, scope: tuple[int, ...]) -> Floats:
+        axes = [term.scope.index(at) for at in scope if at in term.scope]
+        shape = [self.sizes[at] if at in term.scope else 1 for at in scope]
+        return term.values.transpose(axes).reshape(shape)
+
+
+def _union(terms: Sequence[Term]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(at for term in terms for at in term.scope))

@@ -1,0 +1,104 @@
+"""Finding states in which a part of a model is undefined, without listing its states."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import Diagnostic, TooLarge
+from ppl.ir.bodies import Body, Cases, Certain, Choice, Named, Vector
+from ppl.ir.evaluate import Evaluator
+from ppl.ir.expressions import Level, LevelOf, parameters_in
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Conditional, Part, Table, TableFactor, has_unknowns, part_expressions
+from ppl.ir.weights import branches_of
+from ppl.network.lowering import add_part, describe
+from ppl.network.network import Network, Potential
+from ppl.network.terms import Builder, Term
+
+_NAMED_LEVELS = 8  # of the state, in a message
+
+
+def undefined_parts(model: ModelIR) -> list[Diagnostic]:
+    """A fault for each discrete part that is no distribution or weight in some state."""
+    faults = []
+    for part in model.parts:
+        if isinstance(part, Table | TableFactor) or has_unknowns(part):
+            continue
+        variables = tuple(model.variable[name] for name in part.scope)
+        if not all(v.levels for v in variables) or parameters_in(*part_expressions(part)):
+            continue
+        alone = replace(model, variables=variables)
+        try:
+            state = undefined_state(alone, part, {})
+        except TooLarge:
+            continue  # a query that fixes enough of its variables checks the rest
+        if state is not None:
+            faults.append(fault_in(alone, part, state))
+    return faults
+
+
+def undefined_state(model: ModelIR, part: Part, fixed: Mapping[int, int]) -> dict[str, int] | None:
+    """Level positions at which the part is undefined, if there are any."""
+    builder = Builder(model, [len(variable.levels) for variable in model.variables], fixed)
+    for term in add_part(builder, part):
+        if np.isnan(term.values).any() and (state := _reaching_nan(builder, term)) is not None:
+            state.update(fixed)
+            return {name: state.get(model.position[name], 0) for name in part.scope}
+    return None
+
+
+def _reaching_nan(builder: Builder, term: Term) -> dict[int, int] | None:
+    undefined = np.isnan(term.values)
+    declared = len(builder.model.variables)
+    if all(at < declared for at in term.scope):
+        return dict(zip(term.scope, np.argwhere(undefined)[0].tolist(), strict=True))
+    # Auxiliary variables that read the same variable cannot take every combination of states.
+    from ppl.backends import possible_state
+
+    links = [p for p in builder.potentials if p.form == "outcome" and p.scope[-1] >= declared]
+    goal = Potential(term.scope, undefined.shape, undefined * 1.0, "weights", False)
+    return possible_state(Network(tuple(builder.sizes), (), (*links, goal)))
+
+
+def fault_in(model: ModelIR, part: Part, state: Mapping[str, int]) -> Diagnostic:
+    at = Evaluator(model, {name: np.asarray(level) for name, level in state.items()})
+    read = part.parents if isinstance(part, Conditional) else part.scope
+    levels = [f"{name} = {model.variable[name].levels[state[name]]}" for name in read]
+    more = ", ..." if len(levels) > _NAMED_LEVELS else ""
+    where = f" where {', '.join(levels[:_NAMED_LEVELS])}{more}" if levels else ""
+    if not isinstance(part, Conditional):
+        message = f"{describe(part)} has a negative, infinite or undefined weight{where}"
+        return Diagnostic(message, part.origin)
+    with np.errstate(all="ignore"):
+        cause, hint = _cause(part.body, part.child, at)
+    return Diagnostic(f"{describe(part)} {cause}{where}", part.origin, hint)
+
+
+def _cause(body: Body, child: str, at: Evaluator) -> tuple[str, str]:
+    match body:
+        case Choice() | Cases():
+            for condition, branch in branches_of(body):
+                if at(condition) == 1:
+                    return _cause(branch, child, at)
+                if at(condition) != 0:
+                    return "has an undefined condition", "Look for 0/0 or the log of a negative."
+        case Certain(outcome):
+            if isinstance(outcome, Level):
+                result = outcome.text
+            elif isinstance(outcome, LevelOf):
+                result = at.model.variable[outcome.variable].levels[at.state[outcome.variable]]
+            else:
+                result = f"{float(at(outcome)):.15g}"
+            hint = f"Declare that level for {child}, or keep the result within its levels."
+            return f"gives {result}, which is outside its levels,", hint
+        case Vector(entries):
+            row = [float(at(entry)) for entry in entries]
+            shown = ", ".join(f"{entry:.6g}" for entry in row)
+            hint = "Probabilities are at least 0 and sum to 1."
+            return f"has the row [{shown}], which sums to {sum(row):.6g},", hint
+        case Named(family, arguments):
+            shown = ", ".join(f"{float(at(argument)):.6g}" for argument in arguments)
+            hint = f"Keep the arguments in range, and every result among the levels of {child}."
+            return f"is {family}({shown}), which is no distribution over its levels,", hint
+    return "has a cause whose chances are no distribution", "Keep each chance between 0 and 1."
