@@ -31,6 +31,7 @@ __all__ = [
     "TooLarge",
     "UnreliableWarning",
     "convert",
+    "examples",
     "learn",
     "load",
     "parse",
@@ -40,12 +41,14 @@ __all__ = [
 _HOMES = {
     "Model": "ppl.model",
     "convert": "ppl.model",
+    "examples": "ppl.api.examples",
     "learn": "ppl.api.structure",
     "load": "ppl.model",
     "parse": "ppl.model",
 }
 
 if TYPE_CHECKING:
+    from ppl.api.examples import examples
     from ppl.api.structure import learn
     from ppl.model import Model, convert, load, parse
 else:

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-from ppl.api.base import FilePath, ModelBase
+from ppl.api.base import FilePath
+from ppl.api.learning import Learning
+from ppl.api.querying import Querying
 
 
-class Model(ModelBase):
+class Model(Querying, Learning):
     """A probabilistic model, from `ppl.load`, `ppl.parse` or `ppl.learn`. It never changes.
 
     `str(model)` is its `.ppl` text.

@@ -6,9 +6,13 @@ import sys
 
 def main() -> None:
     """Run the command line and exit with its status."""
-    from ppl.cli.group import group
-
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # names may lie outside its encoding
+            # Redirected results are files that ppl may read again, so they are always UTF-8.
+            is_file = stream is sys.stdout and not stream.isatty()
+            stream.reconfigure(encoding="utf-8" if is_file else None, errors="backslashreplace")
+    try:
+        from ppl.cli.group import group
+    except KeyboardInterrupt:
+        sys.exit(130)
     group(prog_name="ppl")

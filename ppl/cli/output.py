@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ppl.display.text import inert
+from ppl.display.answers import BLOCKS, HASHES
+from ppl.display.text import inert, strict_json
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -30,9 +31,14 @@ def show_json(value: object) -> None:
     """Print strict JSON, with null for any number that is not finite."""
     import json
 
-    from ppl.display.text import strict_json
-
     click.echo(json.dumps(strict_json(value), indent=2, allow_nan=False))
+
+
+def bar_fillings() -> str:
+    """What to draw bars with: nothing unless standard output is a terminal."""
+    if not sys.stdout.isatty():
+        return ""
+    return BLOCKS if sys.stdout.encoding.lower().startswith("utf") else HASHES
 
 
 @contextmanager

@@ -47,25 +47,28 @@ def columns(rows: Sequence[Sequence[str]], align: str = "") -> list[str]:
     return ["  ".join(padded(at, cell) for at, cell in enumerate(row)).rstrip() for row in cells]
 
 
-def probability_text(p: float) -> str:
-    """Four decimals, or more where those would hide how far it lies from 0 or 1."""
-    if p == 0 or p == 1:
-        return f"{p:.0f}"
+def probability_text(p: float, rest: float | None = None) -> str:
+    """Four decimals, or more where those would hide how far it lies from 0 or 1.
+
+    `rest` is 1 - p, for a caller that knows it better than subtraction would give it.
+    """
     if p < 0.001:
-        return f"{p:.3e}"
-    if 0.9999 < p < 1:
-        rest = 1 - p
-        decimals = 1 - math.floor(math.log10(rest))
-        return f"{p:.{decimals}f}" if decimals <= 9 else f"1 - {rest:.1e}"
-    return f"{p:.4f}"
+        return f"{p:.3e}" if p else "0"
+    if not p > 0.9999:
+        return f"{p:.4f}"
+    rest = 1 - p if rest is None else rest
+    if rest <= 0:
+        return "1"
+    decimals = 1 - math.floor(math.log10(rest))
+    return f"{p:.{decimals}f}" if decimals <= 9 else f"1 - {rest:.1e}"
 
 
 def log_probability_text(log_p: float) -> str:
     """A probability from its log, which may lie beyond the range of floats at either end."""
-    if -1e-9 < log_p < -1e-14:  # any closer to 0 is rounding
-        return f"1 - {-math.expm1(log_p):.1e}"
+    if log_p >= -1e-14:  # any closer to 0 is rounding
+        return "1"
     if not -math.inf < log_p < -700:
-        return probability_text(1.0 if log_p >= -1e-14 else math.exp(log_p))
+        return probability_text(math.exp(log_p), -math.expm1(log_p))
     exponent, fraction = divmod(log_p / math.log(10), 1)
     digits, carry = f"{10**fraction:.3e}".split("e")
     return f"{digits}e{int(exponent) + int(carry)}"

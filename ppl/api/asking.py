@@ -1,0 +1,106 @@
+"""Puts queries to a backend, with data or evidence files, and labels what comes back."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ppl.api.base import FilePath
+from ppl.api.conditions import EVERYTHING, read_query
+from ppl.api.distributions import DistributionResult, JointResult, MarginalsResult
+from ppl.api.options import options_from
+from ppl.api.results import AssignmentResult, EventResult, Result, ValueResult
+from ppl.backends import Answer, Assignment, JointTable, Options, Probability, Scalar, answer
+from ppl.errors import Diagnostic, PplWarning, QueryError, UnreliableWarning
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import Marginals, Query
+
+if TYPE_CHECKING:
+    from ppl.data import DataSource
+
+_READING_KEYWORDS = ("missing", "encoding", "header")
+_RESULTS: dict[type, type[Result[Any]]] = {
+    JointTable: JointResult,
+    Probability: EventResult,
+    Assignment: AssignmentResult,
+    Scalar: ValueResult,
+}
+
+
+class Setting(NamedTuple):
+    """What the queries of one call share."""
+
+    model: ModelIR
+    options: Options
+    source: "DataSource | None" = None
+
+    def queries(self, texts: Iterable[str | None]) -> list[Query]:
+        """Each text's query; None stands for the model's own. All faults are raised at once."""
+        queries: list[Query] = []
+        faults: list[Diagnostic] = []
+        for text in texts:
+            if text is None:
+                queries += self.model.queries or [EVERYTHING]
+                continue
+            try:
+                queries.append(read_query(self.model, text))
+            except QueryError as error:
+                faults += error.diagnostics
+        if faults:
+            raise QueryError(faults)
+        return queries
+
+    def ask(self, query: Query, backend: str) -> Result[Any]:
+        if not isinstance(backend, str):
+            raise QueryError(f"A backend is given by its name, not as {backend!r}.")
+        if self.source is None:
+            found = answer(self.model, query, backend, self.options)
+        else:
+            from ppl.learning import answer_with_data
+
+            found = answer_with_data(self.model, query, self.source, backend, self.options)
+        return _result_type(self.model, query, found)(self.model, query.text, found)
+
+
+def setting_for(
+    model: ModelIR, data: object, evidence: FilePath | None, keywords: Mapping[str, Any]
+) -> Setting:
+    """Check the keywords, open the data, and add the findings of a UAI evidence file."""
+    if data is None and evidence is None and not keywords:
+        return Setting(model, options_from())
+    rest = dict(keywords)
+    reading = {name: rest.pop(name) for name in _READING_KEYWORDS if name in rest}
+    options, source = options_from(**rest), None
+    if data is not None:
+        from ppl.data import ReadOptions, open_data
+
+        source = open_data(data, ReadOptions(**reading))
+        model = source.with_levels(model)
+    if isinstance(evidence, Mapping):
+        raise QueryError("evidence is the path of a UAI file.", hint="Pass values as given={...}.")
+    if evidence is not None:
+        from ppl.formats import read_evidence
+
+        model = replace(model, observations=model.observations + read_evidence(evidence, model))
+    return Setting(model, options, source)
+
+
+def warn_about(result: Result[Any]) -> None:
+    """Issue a result's warnings, as from the caller of the method that calls this."""
+    found = result._answer
+    if found.reliable is False:
+        opening = f"The {found.backend} backend's answer to {result.query} failed its checks."
+        warnings.warn("\n  ".join([opening, *found.warnings]), UnreliableWarning, stacklevel=3)
+        return
+    for warning in found.warnings:
+        warnings.warn(warning, PplWarning, stacklevel=3)
+
+
+def _result_type(model: ModelIR, query: Query, found: Answer) -> type[Result[Any]]:
+    if not isinstance(query.target, Marginals):
+        return _RESULTS[type(found.estimate)]
+    names = query.target.names
+    if names is None or len(names) > 1:
+        return MarginalsResult
+    is_family = names[0] in model.parameter and model.parameter[names[0]].labels
+    return MarginalsResult if is_family else DistributionResult

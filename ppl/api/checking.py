@@ -1,0 +1,107 @@
+"""What `ppl check` says about a model that has no errors."""
+
+import math
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ppl.backends import Options, exact_cost
+from ppl.display.text import columns, count_text, inert, size_text, strict_json
+from ppl.errors import TooLarge
+from ppl.ir.bodies import Unknown, Vector, nested_bodies
+from ppl.ir.expressions import parameters_in
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import CaseFactor, Conditional, Feature, Part, has_unknowns, part_expressions
+from ppl.language import quote_name
+
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+
+
+@dataclass(frozen=True, repr=False)
+class Overview:
+    """A model's shape and size. A figure is None where it does not apply, or awaits data."""
+
+    name: str
+    variables: int
+    factorisation: str
+    table_entries: int | None
+    joint_entries: int | None
+    free_parameters: int | None
+    exact_work: float | None  # roughly, arithmetic operations for all marginals
+    exact_memory: float | None  # bytes of working arrays
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `ppl check --json` prints. A count past any float is null."""
+        fields: dict[str, Any] = strict_json(asdict(self))
+        if (self.joint_entries or 0) > 1e308:
+            fields["joint_entries"] = None
+        return fields
+
+    def __repr__(self) -> str:
+        rows = [["Variables", count_text(self.variables)]]
+        if self.table_entries is not None and self.joint_entries is not None:
+            entries, joint = count_text(self.table_entries), count_text(self.joint_entries)
+            rows.append(["Table entries", f"{entries}, against {joint} in the full joint"])
+        if self.free_parameters is not None:
+            rows.append(["Free parameters", count_text(self.free_parameters)])
+        if self.exact_work is not None and self.exact_memory is not None:
+            cost = f"about {count_text(self.exact_work)} operations"
+            cost += f" in {size_text(self.exact_memory)}"
+            past = ", past the default limit" * (self.exact_memory > Options().max_memory)
+            rows.append(["Exact inference", cost + past])
+        # Lines break between terms, and inside one only if it fills a line.
+        terms = inert(self.factorisation).replace(" ", _NO_BREAK).replace(f"){_NO_BREAK}", ") ")
+        product = textwrap.fill(terms, 96, break_on_hyphens=False).replace(_NO_BREAK, " ")
+        body = "\n".join([product, "", *columns(rows)])
+        return f"{inert(self.name) or 'The model'} has no errors.\n\n{textwrap.indent(body, '  ')}"
+
+
+def overview_of(model: ModelIR) -> Overview:
+    from ppl.learning.complexity import free_parameters
+
+    is_tabular = all(variable.levels for variable in model.variables)
+    awaits_levels = any(v.is_discrete and not v.levels for v in model.variables)
+    work = memory = None
+    if is_tabular and not model.parameters and not any(map(has_unknowns, model.parts)):
+        try:
+            work, memory = exact_cost(model)
+        except TooLarge:
+            work = memory = math.inf
+    return Overview(
+        name=model.name,
+        variables=len(model.variables),
+        factorisation=_factorisation(model),
+        table_entries=sum(_entries(model, part) for part in model.parts) if is_tabular else None,
+        joint_entries=math.prod(model.shape(list(model.variable))) if is_tabular else None,
+        free_parameters=None if awaits_levels else round(free_parameters(model)),
+        exact_work=work,
+        exact_memory=memory,
+    )
+
+
+def _factorisation(model: ModelIR) -> str:
+    terms = [f"P({quote_name(parameter.name)})" for parameter in model.parameters]
+    terms += ["(1/Z)"] * bool(model.factors)
+    for part in model.distributions:
+        given = [*part.parents, *_parameters_of(part)]
+        after = f" | {', '.join(map(quote_name, given))}" if given else ""
+        terms.append(f"P({quote_name(part.child)}{after})")
+    for factor in model.factors:
+        terms.append(f"f({', '.join(map(quote_name, [*factor.scope, *_parameters_of(factor)]))})")
+    return " ".join(terms)
+
+
+def _parameters_of(part: Part) -> tuple[str, ...]:
+    return parameters_in(*part_expressions(part))
+
+
+def _entries(model: ModelIR, part: Part) -> int:
+    """The numbers that a part holds. One that keeps its structure holds only those written."""
+    if isinstance(part, Feature):
+        return 1
+    if isinstance(part, CaseFactor):
+        return len(part.rows)
+    if isinstance(part, Conditional) and part.body != Unknown():
+        rows = sum(isinstance(body, Vector | Unknown) for body in nested_bodies(part.body))
+        return rows * len(model.variable[part.child].levels)
+    return math.prod(model.shape(part.scope))

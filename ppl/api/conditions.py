@@ -1,0 +1,131 @@
+"""From query text and the `given` and `do` keywords to a checked `Query`."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from ppl.api.base import find_variable
+from ppl.errors import QueryError, nearest_hint
+from ppl.ir.expressions import InLevels
+from ppl.ir.matching import is_null, match_level, number_in
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import Finding, Intervention, Marginals, Measured, Query
+from ppl.ir.variables import Variable
+from ppl.language import parse_condition, parse_query, quote_level, quote_name
+
+# Values by variable, or the text that follows `|` in a query.
+Condition: TypeAlias = Mapping[str, Any] | str | None
+
+EVERYTHING = Query(Marginals(), text="P(*)")
+
+_MAX_CACHED_QUERIES = 1024
+_MAX_CACHED_FINDINGS = 2**16
+
+
+def read_query(model: ModelIR, text: str) -> Query:
+    """Like `parse_query`, but quick when the same text is asked again."""
+    if not isinstance(text, str):
+        raise QueryError(f'A query is text such as "P(Rain | Wet = true)", not {text!r}.')
+    cache: dict[str, Query] = model.derived("parsed queries", dict)
+    if (query := cache.get(text)) is None:
+        if len(cache) >= _MAX_CACHED_QUERIES:
+            cache.clear()
+        query = cache[text] = parse_query(model, text)
+    return query
+
+
+def with_condition(model: ModelIR, query: Query, given: Condition, do: Condition = None) -> Query:
+    """The query with further findings and interventions, in its text as well."""
+    findings: tuple[Finding, ...] = ()
+    actions: tuple[Intervention, ...] = ()
+    if isinstance(given, str):
+        findings, actions = _parsed(model, given)
+    elif given is not None:
+        findings = _findings(model, given)
+    if do is not None:
+        texts = [do] if isinstance(do, str) else [found.text for found in _findings(model, do)]
+        inputs, more = _parsed(model, ", ".join(f"do({text})" for text in texts))
+        findings, actions = findings + inputs, actions + more
+    texts = [finding.text for finding in findings]
+    if actions:
+        texts[:0] = (f"do({_setting(*action)})" for action in actions)
+        actions = _each_set_once(query.interventions + actions)
+    if not texts:
+        return query
+    head = query.text[:-1].rstrip(" ,|")
+    joint = ", " if query.findings or query.interventions else "" if head[-1] == "(" else " | "
+    text = f"{head}{joint}{', '.join(texts)})"
+    actions = actions or query.interventions
+    return Query(query.target, query.findings + findings, actions, text, query.data)
+
+
+def _parsed(model: ModelIR, text: str) -> tuple[tuple[Finding, ...], tuple[Intervention, ...]]:
+    return parse_condition(model, text) if text.strip() else ((), ())
+
+
+def _findings(model: ModelIR, values: Mapping[str, Any]) -> tuple[Finding, ...]:
+    try:
+        pairs: Iterable[tuple[str, Any]] = values.items()
+    except AttributeError:
+        fault = f"A condition is a dict of values by variable, or text, not {values!r}."
+        raise QueryError(fault) from None
+    cache: dict[Hashable, Finding] = model.derived("findings", dict)
+    findings = []
+    for name, value in pairs:
+        # Values are matched by their text, so True, 1 and 1.0 have keys of their own.
+        key = (name, value) if type(value) is str else (name, str(value), type(value))
+        if (finding := cache.get(key)) is None:
+            if (finding := _finding(find_variable(model, name), value)) is None:
+                continue
+            if len(cache) >= _MAX_CACHED_FINDINGS:
+                cache.clear()
+            if type(name) is str:
+                cache[key] = finding
+        findings.append(finding)
+    return tuple(findings)
+
+
+def _finding(variable: Variable, value: object) -> Finding | None:
+    """What a value says about a variable. A null says nothing."""
+    name = variable.name
+    if value is None and "None" in variable.positions:
+        hint = f'Write "None" for the level, or leave {name} out if it is unobserved.'
+        raise QueryError(f"None is ambiguous for {name}, which has a level None.", hint=hint)
+    if is_null(value):
+        return None
+    if not variable.is_discrete:
+        number = _measurement(variable, value)
+        return Finding(Measured(name, number), _setting(name, number))
+    level = variable.levels[level_position(variable, value)]
+    return Finding(InLevels(name, (level,)), _setting(name, level))
+
+
+def level_position(variable: Variable, value: object) -> int:
+    """Like `match_level`, with a `QueryError` that lists the levels if none matches."""
+    if (position := match_level(variable, value)) is None:
+        hint = nearest_hint(str(value), variable.levels, "levels")
+        hint = hint or "Its levels are yet to be read from data: fit the model first."
+        raise QueryError(f"{value!r} is not a level of {variable.name}.", hint=hint)
+    return position
+
+
+def _measurement(variable: Variable, value: object) -> float:
+    number = number_in(value)
+    if number is None or not math.isfinite(number):
+        raise QueryError(f"{variable.name} takes a finite number, not {value!r}.")
+    if variable.kind == "count" and (number < 0 or not number.is_integer()):
+        raise QueryError(f"{variable.name} takes a whole number from 0 up, not {value!r}.")
+    return number
+
+
+def _setting(name: str, value: str | float) -> str:
+    text = quote_level(value) if isinstance(value, str) else repr(value).removesuffix(".0")
+    return f"{quote_name(name)} = {text}"
+
+
+def _each_set_once(actions: Iterable[Intervention]) -> tuple[Intervention, ...]:
+    by_variable: dict[str, Intervention] = {}
+    for action in actions:
+        if by_variable.setdefault(action.variable, action) != action:
+            raise QueryError(f"do sets {action.variable} twice, to different values.")
+    return tuple(by_variable.values())

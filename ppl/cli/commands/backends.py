@@ -1,0 +1,19 @@
+"""`ppl backends`."""
+
+import click
+
+from ppl.backends import installed_backends
+from ppl.cli import options
+from ppl.cli.output import show, show_json
+from ppl.display.text import columns
+
+
+@click.command("backends")
+@options.json_option
+def command(as_json: bool) -> None:
+    """List the backends and what each can answer."""
+    summaries = installed_backends()
+    if as_json:
+        show_json(summaries)
+    else:
+        show("\n".join(columns(list(summaries.items()))))
