@@ -100,9 +100,8 @@ def main(networks: Iterable[str] = NETWORKS) -> None:
             figures = f"{seconds:.2f} | {len(arcs)} | {bic(rows, arcs):,.1f}"
             print(f"| {name} | {tool} | {figures} |", flush=True)
         ratios.append(min(seconds for seconds, _ in peers.values()) / ours["ppl hc"][0])
-    print(
-        f"\n`hc` against the faster peer: {statistics.geometric_mean(ratios):.1f}x (geometric mean)."
-    )
+    ratio = statistics.geometric_mean(ratios)
+    print(f"\n`hc` against the faster peer: {ratio:.1f}x (geometric mean).")
     if not rscript:
         print("bnlearn was not run: Rscript was not found.")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ppl.cli.data_options import data_argument, data_options, folds_option
+from ppl.cli.data_options import data_argument, data_options, folds_option, prior_option
 from ppl.cli.options import compute_options, json_option, output_option
 from ppl.cli.output import progress_bar, say, show, show_json
 
@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     help="auto (the default), exact, hc, tabu, chow-liu, naive-bayes or tan.",
 )
 @click.option("--score", metavar="NAME", help="bic (the default), aic, bdeu or bdeu:N.")
-@click.option(
-    "--prior", metavar="P", default="laplace", help="mle, laplace (the default) or bdeu:N."
-)
+@prior_option
 @click.option("--target", metavar="VAR", help="The column to predict.")
 @folds_option
 @click.option("--require", metavar="'A -> B'", multiple=True, help="An arc that must be there.")
@@ -66,19 +64,15 @@ def command(data: Path, output: Path | None, as_json: bool, **keywords: Any) -> 
     if as_json:
         show_json(_facts(model))
         return
-    report = (
-        [f"Held-out rows, over {keywords['folds']} folds:", *str(model.validation).split("\n")]
-        if model.validation
-        else []
-    )
-    if not output:
-        # As comments, so that what is printed is still a model.
-        click.echo(str(model), nl=False)
-        report = ["", *(f"# {line}".rstrip() for line in report)] if report else []
-    else:
+    report = f"Held-out rows, over {keywords['folds']} folds:\n{model.validation}"
+    if output:
         say(f"Saved {len(model.variables)} variables and {len(_arcs(model))} arcs in {output}.")
-    if report:
-        show("\n".join(report))
+    else:
+        show(str(model).removesuffix("\n"))
+        # As comments, so that what is printed is still a model.
+        report = "".join(f"\n# {line}".rstrip(" ") for line in report.split("\n"))
+    if model.validation:
+        show(report)
 
 
 def _arcs(model: "LearnedModel") -> list[list[str]]:

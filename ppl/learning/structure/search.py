@@ -122,6 +122,9 @@ def _constraints(variables: Sequence[Variable], search: Search) -> Constraints:
     """The user's constraints, with those of the method."""
     required, limit = list(search.required), search.max_parents
     if search.method in CLASSIFIERS:
+        if not next(v for v in variables if v.name == search.target).is_discrete:
+            fault = f"The method {search.method} needs a discrete target, not {search.target}."
+            raise QueryError(fault, hint="Let it be binned, or choose another method.")
         # Forbidding one of these arcs is how a user takes a column out of the classifier.
         others = [variable.name for variable in variables if variable.name != search.target]
         from_target = [(str(search.target), name) for name in others]
