@@ -23,7 +23,7 @@ class Numeral(NamedTuple):
 
 
 class Numerals(NamedTuple):
-    """A vector of plain numbers, kept as the text between its brackets."""
+    """A vector of plain numbers, perhaps labelled, kept as the text between its brackets."""
 
     start: int
     end: int

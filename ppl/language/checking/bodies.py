@@ -14,7 +14,7 @@ from ppl.language.source import Fault
 from ppl.language.spelling import quote_name
 from ppl.language.syntax import Call, Name, Node, Numeral, is_word, parts_of, spelled, ungrouped
 
-LEARNED_FAMILIES = ("logistic", "perceptron", "tree", "network")
+LEARNED_FAMILIES = ("logistic", "perceptron", "tree", "network", "linear", "poisson")
 
 # Most rows are plain numbers, and stay so unless their table must keep its structure.
 RowBody = Body | list[float]

@@ -46,9 +46,7 @@ def entries(reader: Reader, variable: Variable, node: Node, absent: float = 0.0)
 
 def probabilities(reader: Reader, child: Variable, node: Node) -> list[float] | Vector:
     """A row of probabilities: plain floats that sum to 1, or else expressions."""
-    if type(node) is Numerals and child.levels:
-        numbers = list(map(float, node.text.split(",")))
-        _check_length(reader, child, len(numbers), node)
+    if type(node) is Numerals and (numbers := _plain_numbers(child, node.text)):
         return _rescaled(reader, child, numbers, node)
     row = entries(reader, child, node)
     numbers = [entry.value for entry in row if type(entry) is Number]
@@ -63,6 +61,24 @@ def probabilities(reader: Reader, child: Variable, node: Node) -> list[float] | 
 
 def as_vector(numbers: Sequence[float]) -> Vector:
     return Vector(tuple(map(Number, numbers)))
+
+
+def _plain_numbers(child: Variable, text: str) -> list[float] | None:
+    """The quick way through most rows. None leaves a row, and any fault in it, to the long way."""
+    cells = text.split(",")
+    if ":" not in text:
+        return list(map(float, cells)) if len(cells) == len(child.levels) else None
+    if '"' in text:
+        return None
+    numbers, seen = [0.0] * len(child.levels), set()
+    for cell in cells:
+        label, _, number = cell.partition(":")
+        position = child.positions.get(label.strip())
+        if position is None or position in seen or not number:
+            return None
+        seen.add(position)
+        numbers[position] = float(number)
+    return numbers
 
 
 def _rescaled(reader: Reader, child: Variable, numbers: list[float], node: Node) -> list[float]:

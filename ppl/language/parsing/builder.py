@@ -6,21 +6,29 @@ from typing import Any
 from lark import Token
 
 from ppl.language import syntax
-from ppl.language.parsing.scanner import NUMBER, PLAIN_LEVEL
+from ppl.language.parsing.scanner import PLAIN_LEVEL
 from ppl.language.source import Span
 from ppl.language.spelling import unquote
 from ppl.language.syntax import Definition, Form, Line, Name, Node, Numeral, Numerals, PlainRow
 
-_NUMBER = re.compile(NUMBER)
 _PLAIN_LEVEL = re.compile(PLAIN_LEVEL)
+_PLAIN_KEY = re.compile(r'(?:[^":]++|"[^"]*+")*+')
 
 Children = list[Any]  # tokens, nodes and lists of nodes, as the rule lays them out
 
 
 def numerals_in(vector: Numerals) -> list[Node]:
-    start = vector.start + 1
-    found = _NUMBER.finditer(vector.text)
-    return [Numeral(start + match.start(), start + match.end(), match[0]) for match in found]
+    """The items of a plain vector as nodes."""
+    items: list[Node] = []
+    label = None
+    for found in _PLAIN_LEVEL.finditer(vector.text):
+        node = _plain(vector.start + 1 + found.start(), found[0])
+        if vector.text.startswith(":", found.end()):
+            label = node
+        else:
+            items.append(Form(label.start, node.end, ":", [label, node]) if label else node)
+            label = None
+    return items
 
 
 def key_of(row: syntax.Row | PlainRow) -> list[Node]:
@@ -36,6 +44,12 @@ def _plain(start: int, text: str) -> Node:
         return Numerals(start, end, text[1:-1])
     if text[0] == '"':
         return Name(start, end, text[1:-1], quoted=True)
+    if text[-1] == ")":
+        function, _, argument = text[:-1].partition("(")
+        inside = start + len(function) + 1
+        return syntax.Call(
+            start, end, Name(start, inside - 1, function), [_plain(inside, argument)]
+        )
     is_number = text[0] in "-0123456789" or text == "inf"
     return Numeral(start, end, text) if is_number else Name(start, end, text)
 
@@ -109,8 +123,10 @@ class Builder:
 
     def plain_row(self, children: Children) -> Line:
         token = children[0]
-        key, _, body = token.rpartition(":")
-        body, end = body.lstrip(), token.start_pos + len(token)
+        key = token[: token.index(":")]
+        if '"' in key:
+            key = _PLAIN_KEY.findall(token)[0]
+        body, end = token[len(key) + 1 :].lstrip(), token.start_pos + len(token)
         return PlainRow(token.start_pos, end, key, _plain(end - len(body), body))
 
     def question(self, children: Children) -> Line:

@@ -111,8 +111,8 @@ class _Parser:
         table, stack = self.state.parse_conf.states, self.state.state_stack.copy()
         while terminal in table[stack[-1]]:
             action, rule = table[stack[-1]][terminal]
-            if action is Shift or terminal == "$END":
+            if action is Shift:
                 return True
             del stack[len(stack) - len(rule.expansion) :]
             stack.append(table[stack[-1]][rule.origin.name][1])
-        return False
+        return bool(stack[-1] == self.state.parse_conf.end_state)

@@ -25,9 +25,11 @@ _TOKEN = re.compile(
 )
 
 PLAIN_LEVEL = rf"""(?:[^\W\d]\w*+|-?{NUMBER}|"[^"\n]*+")"""
+_PLAIN_KEY = rf"(?:{PLAIN_LEVEL}[ \t]*+(?:,[ \t]*+(?!:)|(?=:)))++:[ \t]*+"
+_ENTRY = rf"\s*+(?:{PLAIN_LEVEL}:[ \t]*+)?+{NUMBER}\s*+"
 _PLAIN_ROW = re.compile(
-    rf"[ \t]*+({PLAIN_LEVEL}(?:[ \t]*+,[ \t]*+{PLAIN_LEVEL})*+[ \t]*+:[ \t]*+"
-    rf"""(?:{_NUMBERS}|{NUMBER}|[^\W\d]\w*+))(?=[ \t]*+[\n;}}#])(?<!\bif)(?<!\bnot)"""
+    rf"[ \t]*+({_PLAIN_KEY}(?:\[(?:{_ENTRY}(?:,(?!\])|(?=\])))++\]|bernoulli\({NUMBER}\)"
+    rf"|{NUMBER}|[^\W\d]\w*+))(?=[ \t]*+[\n;}}#])(?<!\bif)(?<!\bnot)"
 )
 _CONTINUATION = re.compile(r"(?:then|else)(?![\w.])")
 _UNFINISHED = frozenset((

@@ -95,6 +95,8 @@ def _expected(accepted: set[str]) -> str:
         return "a name"
     # Signs that could carry an expression on are seldom what is missing.
     optional = {"=", "in", "("} if "+" in accepted else set()
+    if "]" in accepted or ")" in accepted:
+        optional |= {":", ".."}
     if "END" in accepted:
         optional |= {"{", "}"}
     signs = [f"`{sign}`" for sign in _SIGNS if sign in accepted - optional]
