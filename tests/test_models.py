@@ -1,0 +1,17 @@
+"""Every example model checks, and answers its own queries reliably."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+MODELS = sorted((Path(__file__).parent.parent / "models").glob("*.ppl"))
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_example_runs(cli, path):
+    assert "has no errors" in cli("check", path).stdout
+    data = path.with_suffix(".csv")
+    run = cli("run", path, "--json", *(["--data", data] if data.exists() else []))
+    assert run.exit_code == 0, run.stderr
+    assert {answer["reliable"] for answer in json.loads(run.stdout)} == {True}
