@@ -1,0 +1,78 @@
+"""Inference. Backends see the IR, and never the parser, files or the terminal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .protocol import (
+    DEFAULT_MAX_MEMORY,
+    Answer,
+    Assignment,
+    Backend,
+    Cost,
+    Estimate,
+    Jit,
+    Job,
+    JointTable,
+    MarginalTables,
+    Options,
+    Probability,
+    Scalar,
+    Unsupported,
+)
+from .registry import answer, installed_backends, is_continuous
+
+if TYPE_CHECKING:
+    from . import continuous
+    from .drawing import draw_rows
+    from .exact import exact_cost
+    from .exact.maximum import possible_state
+    from .exact.rows import RowPosteriors, expected_counts, row_log_evidence, row_posteriors
+    from .exact.tables import answers_for_tables, log_total_gradient
+else:
+    _HOMES = {
+        "draw_rows": ".drawing",
+        "exact_cost": ".exact",
+        "possible_state": ".exact.maximum",
+        "RowPosteriors": ".exact.rows",
+        "expected_counts": ".exact.rows",
+        "row_log_evidence": ".exact.rows",
+        "row_posteriors": ".exact.rows",
+        "answers_for_tables": ".exact.tables",
+        "log_total_gradient": ".exact.tables",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+
+__all__ = [
+    "DEFAULT_MAX_MEMORY",
+    "Answer",
+    "Assignment",
+    "Backend",
+    "Cost",
+    "Estimate",
+    "Jit",
+    "Job",
+    "JointTable",
+    "MarginalTables",
+    "Options",
+    "Probability",
+    "RowPosteriors",
+    "Scalar",
+    "Unsupported",
+    "answer",
+    "answers_for_tables",
+    "continuous",
+    "draw_rows",
+    "exact_cost",
+    "expected_counts",
+    "installed_backends",
+    "is_continuous",
+    "log_total_gradient",
+    "possible_state",
+    "row_log_evidence",
+    "row_posteriors",
+]
