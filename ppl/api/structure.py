@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ppl.api.learning import DataKeywords, _opened
+from ppl.api.learning import DataKeywords, opened
 from ppl.api.options import whole_number
 from ppl.errors import DataError, PplWarning, QueryError
 from ppl.ir.model import ModelIR
@@ -68,7 +68,7 @@ def learn(
     if real and bins:
         raise QueryError("Columns are either binned or kept real: give bins or real, not both.")
 
-    source, options = _opened(data, keywords)
+    source, options = opened(data, keywords)
     table = source.text_columns()
     target = None if target is None else names.find_column(target, table)
     required, forbidden = names.find_arcs(require, table), names.find_arcs(forbid, table)

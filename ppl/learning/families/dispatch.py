@@ -50,7 +50,8 @@ def fit_family(
             learner = learner_for(body, child, origin)
             if not examples.size:
                 raise DataError(f"No row of data reaches a `?` of {child.name}.", origin)
-            return learner(examples, Training(dict(body.options), random, let))
+            in_branch = body is not conditional.body
+            return learner(examples, Training(dict(body.options), random, let, in_branch))
         if not isinstance(body, Choice | Cases):
             return body
         inner = []

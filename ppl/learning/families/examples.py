@@ -42,6 +42,7 @@ class Training(NamedTuple):
     options: Mapping[str, float]
     random: np.random.Generator
     let: Callable[[str, Expr], Let]  # names an intermediate value, from a stem such as `h1`
+    in_branch: bool  # whether the examples are only those that pass some test
 
 
 def spread(values: Floats) -> float:

@@ -34,13 +34,19 @@ def fit_linear_by_group(examples: Examples, training: Training) -> Body:
         if len(group) >= len(numeric.parents) + 1 + _SPARE_ROWS:
             key = tuple((p.levels[at],) for p, at in zip(discrete, keys[group[0]], strict=True))
             rows.append((key, _regression(numeric.take(group), shared_noise)[0]))
-    if rare := math.prod(len(parent.levels) for parent in discrete) - len(rows):
+    combinations = math.prod(len(parent.levels) for parent in discrete)
+    # In one branch of a table, a level that is never seen most likely belongs to another.
+    expected = math.prod(len(set(key)) for key in keys.T) if training.in_branch else combinations
+    if rare := expected - len(rows):
         warnings.warn(
             f"{rare:,} combination(s) of the parents of {examples.child.name} have too few rows "
             "for a regression of their own, and share one fitted to all rows.",
             PplWarning,
             stacklevel=2,
         )
+    if not rows or (len(rows) == expected == 1):
+        return shared
+    if len(rows) < combinations:
         rows.append(((None,) * len(discrete), shared))
     return Cases(tuple(parent.name for parent in discrete), tuple(rows))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from ppl.ir.bodies import Body, Named
 from ppl.ir.expressions import Apply, Expr
@@ -37,8 +38,10 @@ def fit_network(examples: Examples, training: Training) -> Body:
     child, design, targets = examples.child, Design(examples), examples.targets()
     centre, scale = (targets.mean(), spread(targets)) if child.kind == "real" else (0.0, 1.0)
     targets = (targets - centre) / scale
-    decay, held_out_loss = _choose_decay(child, design.matrix, targets, training)
-    weights = _train(child, design.matrix, targets, decay, training, steps=600)
+    # On products this small, the thread pools of NumPy and SciPy fight and cost a factor of ten.
+    with threadpool_limits(1, "blas"):
+        decay, held_out_loss = _choose_decay(child, design.matrix, targets, training)
+        weights = _train(child, design.matrix, targets, decay, training, steps=600)
 
     # tanh(x) = 2 * logistic(2 * x) - 1
     units = [

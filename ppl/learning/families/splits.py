@@ -67,7 +67,7 @@ def _by_levels(parent: Variable, cells: NDArray[Any], residuals: Floats) -> Spli
     """Levels are ranked by the mean of each output in turn, which is optimal for just one."""
     sizes = np.bincount(cells)
     seen = np.flatnonzero(sizes)
-    sums = np.array([np.bincount(cells, output) for output in residuals.T]).T[seen]
+    sums = np.array([np.bincount(cells, output) for output in residuals.T], float).T[seen]
     sizes = sizes[seen]
     outputs = np.argsort(-np.abs(sums).sum(axis=0), kind="stable")
     splits = []
