@@ -18,10 +18,11 @@ class DataKeywords(Keywords, total=False):
     missing: Sequence[str] | str | None
     encoding: str | None
     header: bool
+    scheduler: str | None
 
 
 class Learning(ModelBase):
-    """`data` is the path of a CSV, TSV or Parquet file, or a pandas, polars or Arrow table."""
+    """`data` is a path to CSV, TSV or Parquet, or a pandas, polars, Arrow or Dask table."""
 
     fit_report: "FitReport | None" = None  # on a model that `fit` returned
 
@@ -42,7 +43,7 @@ class Learning(ModelBase):
         from ppl.learning import fit_model
 
         starts = None if restarts is None else whole_number("restarts", restarts, 1, 10_000)
-        source, options = _opened(data, keywords)
+        source, options = opened(data, keywords)
         ir, report = fit_model(self._ir, source, prior, refit, options, starts)
         fitted = type(self)(ir)
         object.__setattr__(fitted, "fit_report", report)
@@ -64,7 +65,7 @@ class Learning(ModelBase):
         from ppl.learning.scoring import cross_validate, score_model
 
         name = None if target is None else find_variable(self._ir, target).name
-        source, options = _opened(data, keywords)
+        source, options = opened(data, keywords)
         if folds is None:
             return score_model(self._ir, source, name, options)
         count = whole_number("The number of folds", folds, 2)
@@ -75,31 +76,31 @@ class Learning(ModelBase):
 
         An impossible row gets a null and a warning.
         """
-        from ppl.learning import answering
+        from ppl.learning import answering, results
 
         name = find_variable(self._ir, target).name
-        source, options = _opened(data, keywords)
-        return answering.result_frame(answering.Predict(self._ir, name, options), source)[name]
+        source, options = opened(data, keywords)
+        return results.result_frame(answering.Predict(self._ir, name, options), source)[name]
 
     def impute(self, data: Any, **keywords: Unpack[DataKeywords]) -> Any:
         """The data with each gap at its most probable level, or mean, given the rest of its row."""
-        from ppl.learning import answering
+        from ppl.learning import answering, results
 
-        source, options = _opened(data, keywords)
-        return answering.result_frame(answering.Impute(self._ir, options), source)
+        source, options = opened(data, keywords)
+        return results.result_frame(answering.Impute(self._ir, options), source)
 
     def posteriors(self, data: Any, **keywords: Unpack[DataKeywords]) -> Any:
         """Every discrete variable's marginal given each row, as columns such as `Fuel=Yes`.
 
         An impossible row gets nulls and a warning.
         """
-        from ppl.learning import answering
+        from ppl.learning import answering, results
 
-        source, options = _opened(data, keywords)
-        return answering.result_frame(answering.Posteriors(self._ir, options), source)
+        source, options = opened(data, keywords)
+        return results.result_frame(answering.Posteriors(self._ir, options), source)
 
 
-def _opened(data: object, keywords: DataKeywords) -> "tuple[DataSource, Options]":
+def opened(data: object, keywords: DataKeywords) -> "tuple[DataSource, Options]":
     from ppl.data import ReadOptions, open_data
 
     rest: dict[str, Any] = dict(keywords)

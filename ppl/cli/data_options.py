@@ -9,6 +9,9 @@ data_argument = click.argument("data", type=FILE)
 folds_option = click.option(
     "--folds", type=click.IntRange(min=2), metavar="K", help="Cross-validate with K folds."
 )
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on Parquet files on this Dask cluster."
+)
 
 _missing = click.option(
     "--missing",

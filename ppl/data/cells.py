@@ -3,6 +3,7 @@
 import math
 import re
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,7 +137,7 @@ class CellReader(NamedTuple):
 def text_of(value: Any) -> str:
     """A cell as text without stray spaces; empty for a null."""
     if isinstance(value, str):
-        return value.strip()
+        return normalize("NFC", value.strip())
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float):

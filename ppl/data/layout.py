@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 _SEPARATORS = "\t;,|"  # a tie goes to the earlier, since a comma may also be a decimal mark
 NO_SEPARATOR = "\x1f"  # for a file of one column
+_ROWS_TO_TELL = 8  # a header from data, by whether its cells come again
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]")
 
 
@@ -31,6 +32,10 @@ class _Record(NamedTuple):
     def reach(self) -> int:
         """The number of cells up to the last filled one."""
         return max(at for at, cell in enumerate(self.cells, 1) if cell)
+
+    @property
+    def has_number(self) -> bool:
+        return any(map(_NUMBER.fullmatch, self.cells))
 
 
 def find_layout(lines: Sequence[str], header: bool) -> Layout | None:
@@ -81,8 +86,13 @@ def _header_position(records: Sequence[_Record]) -> int:
     """The first record that spans the table; those above it are titles."""
     usual = median_high(record.reach for record in records[len(records) // 3 :])
     at = next(at for at, record in enumerate(records) if record.reach >= usual)
-    if at and _is_data(records[at:]):
+    if at and (_is_data(records[at:]) or (records[at - 1].reach > 1 and records[at].has_number)):
         return at - 1  # a header with too few names is a fault to report, not a title to skip
+    below = records[at + 1 :]
+    if len(below) > _ROWS_TO_TELL and below[0].first_line > records[at].next_line:
+        # A title as wide as the table shows by the blank line and the header that follow it.
+        is_header = not (below[0].has_number or _is_data(below))
+        return at + (is_header and all(_is_data(below[row:]) for row in (1, 2)))
     return at
 
 

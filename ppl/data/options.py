@@ -8,3 +8,4 @@ class ReadOptions(NamedTuple):
     missing: Sequence[str] | str | None = None  # texts that mark a gap, in place of NA, ? and NaN
     encoding: str | None = None  # of a text file, if it is not UTF-8
     header: bool = True
+    scheduler: str | None = None  # the address of a Dask cluster to work on

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ class ParquetFiles:
     has_decimal_commas = False
 
     def __init__(self, paths: Sequence[Path], name: str) -> None:
+        self._groups: list[int] | None = None  # of each file; None for all
         self.name = name
         self.paths = tuple(paths)
         with _opened(paths[0]) as first:
@@ -27,12 +29,23 @@ class ParquetFiles:
         for path in self.paths:
             with _opened(path) as file:
                 if sorted(file.schema_arrow.names) != sorted(self.columns):
-                    raise DataError(f"{path} does not have the same columns as {self.paths[0]}.")
-                for batch in file.iter_batches(rows_in_batch(len(names)), columns=names):
+                    raise DataError(f"{path} does not have the same columns as the first file.")
+                for batch in file.iter_batches(rows_in_batch(len(names)), self._groups, names):
                     yield Batch([batch.column(name) for name in names], batch.num_rows, rows)
                     rows += batch.num_rows
         if not rows:
             yield Batch([pa.array([], self._schema.field(at).type) for at in positions], 0, 0)
+
+    def row_groups(self) -> list[tuple["ParquetFiles", int]]:
+        """Each row group as a table that any machine with these paths can read, and its size."""
+        groups = []
+        for path in self.paths:
+            with _opened(path) as file:
+                for at in range(file.num_row_groups):
+                    group = copy(self)
+                    group.paths, group._groups = (path.absolute(),), [at]
+                    groups.append((group, file.metadata.row_group(at).num_rows))
+        return groups or [(self, 0)]
 
     def locate(self, row: int) -> None:
         return None
@@ -40,6 +53,9 @@ class ParquetFiles:
 
 def parquet_folder(folder: Path) -> ParquetFiles:
     """The files of a folder, with part.2 before part.10."""
+    if any(inner.is_dir() and any(inner.rglob("*.parquet")) for inner in folder.iterdir()):
+        hint = "Read it with dask.dataframe.read_parquet, or put all its files in one folder."
+        raise DataError(f"{folder} has Parquet files in folders inside it.", hint=hint)
     paths = sorted(folder.glob("*.parquet"), key=lambda path: (len(path.name), path.name))
     if not paths:
         raise DataError(f"{folder} is a folder with no .parquet files in it.")

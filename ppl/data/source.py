@@ -1,10 +1,8 @@
 """A table of data, read against a model."""
 
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from ppl.data.columns import NO_HEADER_HINT, match_columns
 from ppl.data.frames import Frame
 from ppl.data.levels import levels_of, with_levels
 from ppl.data.options import ReadOptions
+from ppl.data.rows import concatenate
 from ppl.data.streams import LocalStream, Stream
 from ppl.errors import DataError, TooLarge
 from ppl.ir.model import ModelIR
@@ -25,11 +24,11 @@ from ppl.limits import MAX_LEVELS
 class DataSource:
     """Rows that can be read any number of times. They are numbered from 1, blank ones aside."""
 
-    def __init__(self, table: RawTable, options: ReadOptions) -> None:
+    def __init__(self, table: RawTable, options: ReadOptions, rows_before: int = 0) -> None:
         self.table = table
+        self._options, self._rows_before = options, rows_before
         self.name = table.name
         self.columns = table.columns
-        self._has_header = options.header
         missing = [options.missing] if isinstance(options.missing, str) else options.missing
         gaps = None if missing is None else frozenset(str(text).strip() for text in missing)
         self._reader = CellReader(gaps, table.has_decimal_commas)
@@ -39,7 +38,7 @@ class DataSource:
         """The column of each variable that has one. With no header, they may go in order."""
         names = tuple(model.variable)
         if names not in self._matched:
-            in_order = not self._has_header and not set(names) & set(self.columns)
+            in_order = not self._options.header and not set(names) & set(self.columns)
             if in_order and len(names) != len(self.columns):
                 raise DataError(
                     f"{self.name} has {len(self.columns)} columns and no header, "
@@ -59,7 +58,20 @@ class DataSource:
 
     def stream(self, model: ModelIR) -> Stream[Rows]:
         """Likewise, for work that may be spread over a cluster."""
-        return LocalStream(partial(self.chunks, model))
+        if not self.is_partitioned:
+            return LocalStream(partial(self.chunks, model))
+        return self.parts(model).map(lambda part: part.rows(model))
+
+    @property
+    def is_partitioned(self) -> bool:
+        return hasattr(type(self.table), "parts")
+
+    def parts(self, model: ModelIR) -> "Stream[DataSource]":
+        """Each part of a partitioned table as a source of its own, where that part lies."""
+        self.positions(model)  # so that faults and warnings come once, and here
+        table: Any = self.table
+        parts: Stream[DataSource] = table.parts.map(partial(_part, self._options, self._matched))
+        return parts
 
     def whole_chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[tuple[Batch, Rows]]:
         """Likewise, each with all of its columns as they came."""
@@ -109,7 +121,11 @@ class DataSource:
 
     def row_name(self, number: int) -> str:
         """A row as messages name it."""
-        label = self.table.label(number - 1) if isinstance(self.table, Frame) else ""
+        label = (
+            self.table.label(number - 1 - self._rows_before)
+            if isinstance(self.table, Frame)
+            else ""
+        )
         return f"{number}{label}"
 
     def _texts(self, positions: Mapping[str, int]) -> Iterator[tuple[str, list[str | None], Any]]:
@@ -138,62 +154,19 @@ class DataSource:
                         )
             except BadCell as bad:
                 raise self._error(batch, name, bad) from None
-        first = batch.rows_before + 1
+        first = self._rows_before + batch.rows_before + 1
         return Rows(columns, batch.size, np.arange(first, first + batch.size))
 
     def _error(self, batch: Batch, column: str, bad: BadCell) -> DataError:
-        row = batch.rows_before + bad.position + 1
+        row = self._rows_before + batch.rows_before + bad.position + 1
         fault = f"Row {self.row_name(row)}, column {column}: {bad.fault}"
         return DataError(fault, self.table.locate(row), bad.hint)
 
 
-def open_data(source: object, options: ReadOptions = ReadOptions()) -> DataSource:  # noqa: B008
-    """Open a CSV, TSV or Parquet file, a folder of Parquet files, or a frame."""
-    if isinstance(source, DataSource):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        return DataSource(Frame(source), options)
-    try:
-        return DataSource(_open_path(Path(source), options), options)
-    except OSError as error:
-        raise DataError(f"Cannot read {source}: {error.strerror or error}.") from None
-
-
-def _open_path(path: Path, options: ReadOptions) -> RawTable:
-    from ppl.data.parquet import ParquetFiles, parquet_folder
-    from ppl.data.text_file import TextFile
-
-    if path.is_dir():
-        return parquet_folder(path)
-    with path.open("rb") as stream:
-        start = stream.peek(5)[:5]
-        if start == b"PAR1\x15" or path.suffix.lower() == ".parquet":
-            return ParquetFiles([path], str(path))
-        if start[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise DataError(f"{path} is a workbook or an archive.", hint="Save the table as CSV.")
-        return TextFile(stream, str(path), options)
-
-
-def concatenate(chunks: Iterable[Rows]) -> Rows:
-    parts = list(chunks)
-    if len(parts) == 1:
-        return parts[0]
-    columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns}
-    return Rows(
-        columns, sum(p.size for p in parts), np.concatenate([row_numbers(p) for p in parts])
-    )
-
-
-def row_numbers(rows: Rows) -> Any:
-    return np.arange(1, rows.size + 1) if rows.numbers is None else rows.numbers
-
-
-def take_rows(rows: Rows, chosen: Any) -> Rows:
-    """The rows picked by a mask, a slice or positions. They keep their numbers."""
-    numbers = row_numbers(rows)[chosen]
-    return Rows(
-        {name: cells[chosen] for name, cells in rows.columns.items()}, len(numbers), numbers
-    )
+def _part(options: ReadOptions, matched: dict[Any, Any], part: tuple[RawTable, int]) -> DataSource:
+    source = DataSource(part[0], options, part[1])
+    source._matched = matched
+    return source
 
 
 def _sorted(name: str, texts: Sequence[str], parts: Sequence[Any]) -> TextColumn:

@@ -64,7 +64,7 @@ class TextFile:
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         width, rows, blank, short = len(self.columns), 0, 0, 0
-        ended = False
+        ended, last_label = False, ""
         for records in self._records():
             if ended := records[0][-1].as_py() == _END_MARK:
                 records = records[:-1]
@@ -80,11 +80,13 @@ class TextFile:
             if not filled.all():
                 chosen = [column.filter(filled) for column in chosen]
             size = int(filled.sum())
+            if size:
+                last_label = cells[0][np.flatnonzero(filled)[-1]].as_py()
             yield Batch(chosen, size, rows)
             rows += size
         if not ended:
             raise DataError(_OPEN_QUOTE, self._open_quote(), _QUOTE_HINT)
-        self._warn_once(blank, short)
+        self._warn_once(blank, short, last_label)
 
     def locate(self, row: int) -> Location | None:
         with self._copy.open(encoding="utf-8") as text:
@@ -148,14 +150,16 @@ class TextFile:
             return DataError(_OPEN_QUOTE, location, _QUOTE_HINT)
         return DataError(f"{self.name} cannot be read as a table: {report.splitlines()[0]}")
 
-    def _warn_once(self, blank: int, short: int) -> None:
+    def _warn_once(self, blank: int, short: int, last_label: str) -> None:
+        is_total = last_label.strip(" :").casefold() in ("total", "totals", "grand total", "sum")
         notes = {
-            "Rows of nothing but separators were skipped as blank": blank,
-            "Rows that end before the last column were read with the rest missing": short,
+            f"Rows of nothing but separators were skipped as blank: {blank:,}": blank,
+            f"Rows that stop short of the last column were read as having gaps: {short:,}": short,
+            f"The last row starts with {last_label!r}, and was read as data": is_total,
         }
-        for note, count in notes.items():
-            if count and not self._warned:
-                warnings.warn(f"{note}: {count} in {self.name}.", PplWarning, stacklevel=2)
+        for note, applies in notes.items():
+            if applies and not self._warned:
+                warnings.warn(f"{note}, in {self.name}.", PplWarning, stacklevel=2)
         self._warned = True
 
 

@@ -3,7 +3,6 @@
 Each job works a batch at a time, so a file, a frame and a partition are all done alike.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Protocol, TypeAlias
 
@@ -14,8 +13,8 @@ import pyarrow.compute as pc
 from ppl.backends import Options
 from ppl.data import DataSource
 from ppl.data.batches import Batch, Column
-from ppl.data.frames import FloatColumns, Frame, Result, as_arrow, column_of
-from ppl.errors import DataError, PplWarning
+from ppl.data.frames import FloatColumns, Frame, Result, column_of
+from ppl.errors import DataError
 from ppl.ir.model import ModelIR
 from ppl.learning import rowwise
 from ppl.learning.predicting import check_target, impute_rows, level_columns, predict_rows
@@ -26,6 +25,8 @@ Results: TypeAlias = Iterator[tuple[Result, RowList]]
 
 
 class Job(Protocol):
+    model: ModelIR
+
     def __call__(self, source: DataSource) -> Results: ...
 
 
@@ -96,30 +97,6 @@ class Impute:
                     column = pc.if_else(gaps, _as_text(column), _as_text(batch.columns[at]))
                 columns[labels[at]] = column
             yield columns, rows_where(rows, ~possible)
-
-
-def result_frame(job: Job, source: DataSource) -> Any:
-    """A job's whole result, in the library that the data came in; pandas for a file."""
-    if isinstance(source.table, Frame):
-        ((result, impossible),) = job(source)
-        warn_of_impossible(impossible, source)
-        return source.table.like(result)
-    return pa.concat_tables(result_chunks(job, source)).to_pandas()
-
-
-def result_chunks(job: Job, source: DataSource) -> Iterator[Any]:
-    """A job's result on a file, as Arrow tables."""
-    impossible = RowList()
-    for result, flagged in job(source):
-        impossible = impossible.joined(flagged)
-        yield as_arrow(result)
-    warn_of_impossible(impossible, source)
-
-
-def warn_of_impossible(rows: RowList, source: DataSource) -> None:
-    if rows.size:
-        note = f"{rows.text(source.row_name)} probability 0 under the model, and got no answer."
-        warnings.warn(note, PplWarning, stacklevel=4)
 
 
 def _passed_through(source: DataSource, batch: Batch) -> dict[Any, Column]:

@@ -37,9 +37,9 @@ class Augmenter:
         self._data, model = data, data.problem.model
         if data.inferred_rows * len(model.variables) > MAX_CELLS_TO_FILL:
             raise TooLarge(
-                f"{data.inferred_rows:,.0f} rows with gaps, of {len(model.variables)} variables, are "
-                f"past the limit of {MAX_CELLS_TO_FILL:,} cells for credible intervals.",
-                hint="With so much data the intervals are narrow: use `ppl fit`, and query its result.",
+                f"{data.inferred_rows:,.0f} rows with gaps, of {len(model.variables)} variables, "
+                f"are past the limit of {MAX_CELLS_TO_FILL:,} cells for credible intervals.",
+                hint="For answers without intervals, use `ppl fit` and query its result.",
             )
         distinct, weights = merged(data.rest)
         rows = take_rows(distinct, np.repeat(np.arange(distinct.size), weights.astype(np.intp)))

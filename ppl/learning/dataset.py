@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.data import DataSource, take_rows
-from ppl.data.source import row_numbers
+from ppl.data.rows import row_numbers
 from ppl.data.streams import LocalStream, Stream
 from ppl.ir.model import ModelIR
 from ppl.ir.rows import Rows

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import ppl
-from ppl.cli.data_options import data_argument, data_options, prior_option
+from ppl.cli.data_options import data_argument, data_options, prior_option, scheduler_option
 from ppl.cli.options import compute_options, model_argument, output_option
 from ppl.cli.output import progress_bar, say, show
 
@@ -24,6 +24,7 @@ from ppl.cli.output import progress_bar, say, show
 )
 @output_option("Where to save the fitted model [default: standard output].")
 @data_options
+@scheduler_option
 @compute_options
 def command(model: Path, data: Path, output: Path | None, **keywords: Any) -> None:
     """Fill each `?` and `param` of MODEL from DATA."""

@@ -7,7 +7,7 @@ import click
 
 from ppl.api.base import find_variable
 from ppl.api.options import options_from
-from ppl.cli.data_options import data_argument, data_options
+from ppl.cli.data_options import data_argument, data_options, scheduler_option
 from ppl.cli.options import compute_options, model_argument, output_option
 
 
@@ -18,6 +18,7 @@ from ppl.cli.options import compute_options, model_argument, output_option
 @click.option("--impute", is_flag=True, help="Fill every gap instead.")
 @output_option("A .csv, .tsv or .parquet file [default: CSV on standard output].")
 @data_options
+@scheduler_option
 @compute_options
 def command(
     model: Path, data: Path, target: str | None, impute: bool, output: Path | None, **keywords: Any
@@ -27,7 +28,8 @@ def command(
         raise click.UsageError("Give either --target VAR or --impute.")
     from ppl.data import ReadOptions, open_data, write_table
     from ppl.formats import read_model
-    from ppl.learning.answering import Impute, Job, PredictInFull, result_chunks
+    from ppl.learning.answering import Impute, Job, PredictInFull
+    from ppl.learning.results import result_chunks
 
     reading = ReadOptions(*map(keywords.pop, ReadOptions._fields))
     ir, options = read_model(model), options_from(**keywords)

@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 import ppl
-from ppl.cli.data_options import data_argument, data_options, folds_option, prior_option
+from ppl.cli.data_options import (
+    data_argument,
+    data_options,
+    folds_option,
+    prior_option,
+    scheduler_option,
+)
 from ppl.cli.options import compute_options, json_option, model_argument
 from ppl.cli.output import progress_bar, show, show_json
 
@@ -19,6 +25,7 @@ from ppl.cli.output import progress_bar, show, show_json
 @prior_option
 @json_option
 @data_options
+@scheduler_option
 @compute_options
 def command(model: Path, data: Path, as_json: bool, **keywords: Any) -> None:
     """Measure how well MODEL predicts the rows of DATA.

@@ -1,0 +1,129 @@
+"""EM against pyAgrum, and the memory that `fit`, `score` and `predict` take on a large file.
+
+Usage: python -m benchmarks.fitting [ROWS]
+"""
+
+import gzip
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+
+import ppl
+from ppl.backends import Options
+from ppl.data import open_data, write_table
+from ppl.formats import read_model
+from ppl.learning.dataset import dataset_of
+from ppl.learning.likelihood import Likelihood
+from ppl.learning.priors import Prior
+from ppl.learning.problem import Problem
+from ppl.learning.tallies import tallied
+
+EM_ROWS = 2000
+LARGE_ROWS = 10_000_000
+GAPS = 0.2
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = perf_counter()
+    work()
+    return perf_counter() - start
+
+
+def with_gaps(network: Path, size: int, seed: int) -> pd.DataFrame:
+    rows: pd.DataFrame = ppl.load(network).sample(size, seed=seed)
+    return rows.mask(np.random.default_rng(seed).random(rows.shape) < GAPS)
+
+
+def our_iteration(network: Path, rows: pd.DataFrame) -> tuple[float, float]:
+    """The first iteration, and the median of later ones: an E step and an M step each."""
+    model = read_model(network)
+    problem = Problem(model, Prior("laplace"), refit=True)
+    tallies = tallied(problem, dataset_of(model, open_data(rows)).chunks)
+    data = Likelihood(problem, tallies, Options(), str)
+    values = problem.normalised(np.ones(problem.size))
+
+    def iterate() -> None:
+        nonlocal values
+        values = problem.normalised(data.expect(values).counts + problem.prior_counts)
+
+    first, *later = (seconds(iterate) for _ in range(31))
+    return first, statistics.median(later)
+
+
+def their_iteration(network: Path, rows: pd.DataFrame, folder: Path) -> float:
+    import pyagrum
+
+    (folder / "alarm.bif").write_bytes(gzip.decompress(network.read_bytes()))
+    rows.to_csv(folder / "gaps.csv", index=False, na_rep="?")
+    template = pyagrum.loadBN(str(folder / "alarm.bif"))
+    learner = pyagrum.BNLearner(str(folder / "gaps.csv"), template, ["?"])
+    learner.useSmoothingPrior(1.0)
+    learner.useEM(1e-12)
+    learner.EMsetMaxIter(3)
+    return float(
+        seconds(lambda: learner.learnParameters(template.dag())) / learner.EMnbrIterations()
+    )
+
+
+def compare_em(network: Path, folder: Path) -> None:
+    rows = with_gaps(network, EM_ROWS, 0)
+    first, ours = our_iteration(network, rows)
+    theirs = their_iteration(network, rows, folder)
+    whole = seconds(lambda: ppl.load(network).fit(rows, refit=True))
+    print(f"| EM on alarm, {EM_ROWS:,} rows, {GAPS:.0%} gaps | ppl | pyAgrum | Ratio |")
+    print("|---|--:|--:|--:|")
+    print(f"| An iteration | {ours * 1e3:.1f} ms | {theirs:.2f} s | {theirs / ours:.0f}x |")
+    print(f"| The first iteration | {first * 1e3:.1f} ms | | |")
+    print(f"| A whole fit | {whole:.2f} s | | |")
+
+
+def peak_of(*arguments: object) -> tuple[float, float]:
+    """The seconds and peak resident megabytes of one command."""
+    command = [sys.executable, "-c", "from ppl.cli import main; main()", *map(str, arguments)]
+    start = perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise RuntimeError(f"ppl {arguments[0]} failed")
+    return perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def measure_large(network: Path, folder: Path, size: int) -> None:
+    data, fitted, model = folder / "large.csv", folder / "fitted.ppl", ppl.load(network)
+    starts = range(0, size, 250_000)
+    write_table((model.sample(min(250_000, size - at), seed=at) for at in starts), data)
+    commands = [
+        ("fit", network, data, "--refit", "-o", fitted),
+        ("score", fitted, data, "--target", "HYPOVOLEMIA"),
+        ("predict", fitted, data, "--target", "HYPOVOLEMIA", "-o", folder / "out.parquet"),
+    ]
+    print(
+        f"\n| alarm, {size:,} rows, {data.stat().st_size / 2**20:,.0f} MB of CSV | Time | Peak memory |"
+    )
+    print("|---|--:|--:|")
+    for command in commands:
+        time, memory = peak_of(*command)
+        print(f"| `ppl {command[0]}` | {time:.1f} s | {memory:,.0f} MB |", flush=True)
+
+
+def main(large_rows: int = LARGE_ROWS) -> None:
+    network = Path(os.environ["PPL_CORPUS"], "networks", "alarm.bif.gz")
+    with tempfile.TemporaryDirectory() as folder:
+        # First, since a child's peak starts from the memory of the process that made it.
+        if large_rows:
+            measure_large(network, Path(folder), large_rows)
+        print()
+        compare_em(network, Path(folder))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

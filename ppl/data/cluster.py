@@ -1,0 +1,112 @@
+"""Tables in parts that the workers of a Dask cluster read and work on."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
+
+from ppl.data.batches import Batch, RawTable
+from ppl.data.frames import Frame
+from ppl.data.parquet import ParquetFiles
+from ppl.errors import DataError
+
+try:
+    import dask
+    import dask.dataframe
+    import distributed
+except ImportError:
+    hint = "Install ppl with its `dask` extra, as the README shows."
+    raise DataError("Working on a cluster needs Dask.", hint=hint) from None
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+_SECONDS_TO_CONNECT = 10
+_FEWEST_IN_FLIGHT = 8
+
+
+class DaskStream(Generic[T]):
+    """Each chunk is a task, so the scheduler redoes any that a dead worker held."""
+
+    def __init__(self, tasks: Sequence[Any], table: "Partitioned") -> None:
+        self.tasks, self._table = tasks, table
+
+    def __iter__(self) -> Iterator[T]:
+        client = self._table.client
+        step = max(_FEWEST_IN_FLIGHT, 4 * sum(client.nthreads().values()) if client else 0)
+        for start in range(0, len(self.tasks), step):  # so that results do not pile up here
+            yield from dask.compute(*self.tasks[start : start + step], scheduler=client)
+
+    def map(self, work: Callable[[T], U]) -> "DaskStream[U]":
+        shared = dask.delayed([work], traverse=False)  # sent once, and not with every task
+        return DaskStream([dask.delayed(_apply)(shared, task) for task in self.tasks], self._table)
+
+    def kept(self) -> "DaskStream[T]":
+        return DaskStream(dask.persist(*self.tasks, scheduler=self._table.client), self._table)
+
+
+class Partitioned:
+    """A Dask frame or Parquet files, on the cluster at an address or else Dask's current one."""
+
+    has_decimal_commas = False
+
+    def __init__(self, whole: Any, address: str | None) -> None:
+        self.whole, self.address = whole, address
+        self.is_frame = not isinstance(whole, ParquetFiles)
+        self.name = Frame.name if self.is_frame else whole.name
+        self.columns = tuple(map(str, whole.columns))
+        self.client = _current_client() if address is None else _connect(address)
+        if address is not None:
+            weakref.finalize(self, self.client.close)
+
+    @cached_property
+    def parts(self) -> DaskStream[tuple[RawTable, int]]:
+        """Each part as a table of its own, with the number of rows before it."""
+        if self.is_frame:
+            tables = [dask.delayed(Frame)(part) for part in self.whole.to_delayed()]
+            sizes = list(self.whole.map_partitions(len).compute(scheduler=self.client))
+        else:
+            tables, sizes = zip(*self.whole.row_groups(), strict=True)
+        starts = accumulate(map(int, sizes), initial=0)
+        return DaskStream(list(map(dask.delayed(_pair), tables, starts)), self)
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        def read(part: tuple[RawTable, int]) -> list[Batch]:
+            table, start = part
+            return [b._replace(rows_before=start + b.rows_before) for b in table.batches(positions)]
+
+        for batches in self.parts.map(read):
+            yield from batches
+
+    def locate(self, row: int) -> None:
+        return None
+
+    def frame_of(self, partitions: Any, empty: Any) -> Any:
+        """A stream of pandas frames as a Dask frame with this one's index."""
+        if self.address is not None:  # the caller has no handle on that cluster to compute with
+            partitions = DaskStream([dask.delayed(part) for part in partitions], self)
+        divisions = self.whole.divisions
+        return dask.dataframe.from_delayed(partitions.tasks, empty, divisions, verify_meta=False)
+
+
+def _apply(work: list[Callable[[Any], Any]], chunk: Any) -> Any:
+    return work[0](chunk)
+
+
+def _pair(table: RawTable, rows_before: int) -> tuple[RawTable, int]:
+    return table, rows_before
+
+
+def _current_client() -> Any:
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def _connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise DataError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
