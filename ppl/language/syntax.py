@@ -77,7 +77,7 @@ class Row(NamedTuple):
 
 
 class PlainRow(NamedTuple):
-    """A row whose key is only levels, kept as its text up to the colon."""
+    """A row whose key is only levels, sets and `_`, kept as its text up to the colon."""
 
     start: int
     end: int

@@ -7,7 +7,7 @@ from typing import cast
 
 from ppl.errors import nearest_hint
 from ppl.ir.expressions import Apply, Expr, InLevels, Let, Number, Operator, SameLevel, Value
-from ppl.ir.parts import Parameter
+from ppl.ir.parts import Floats, Parameter
 from ppl.ir.variables import Variable
 from ppl.language.checking import comparisons, members
 from ppl.language.checking.folding import FALSE, TRUE, among, apply, choose
@@ -42,6 +42,7 @@ class Reader:
         self.source = scope.source
         self.lets: list[Let] = []  # each after those that it uses
         self.axes: dict[tuple[str, int], Variable] = {}
+        self.tables: dict[object, Floats] = {}
         self._depth = self._deepest = 0
         self._heights: dict[str, int] = {}
         self._resolving: list[str] = []

@@ -1,6 +1,7 @@
 """Distributions, factors and features."""
 
 import math
+import re
 
 import numpy as np
 
@@ -114,15 +115,28 @@ def _table(
     if not listed and isinstance(first, Row | PlainRow) and not is_word(key_of(first)[0], "_"):
         hint = "List the parents after |, or write one row, as in [yes: 0.3, no: 0.7]."
         raise Fault(f"{quote_name(child.name)} has rows, but no parents to pick one", table, hint)
-    rows = KeyedRows(reader, listed, table, read, quote_name(child.name), statement.subject)
     parents = tuple(parent.name for parent in listed)
+    # Large models repeat a few tables many times, in loops or written out.
+    text = reader.source.text[table.start : table.end]
+    likeness: tuple[object, ...] = (text, child.levels, *(parent.levels for parent in listed))
+    likeness += tuple(pair for pair in reader.source.loop.items() if _mentions(text, pair[0]))
+    if (known := reader.tables.get(likeness)) is not None:
+        reader.scope.spend("table entries", known.size, statement.subject)
+        return Table(child.name, parents, known, origin)
+    rows = KeyedRows(reader, listed, table, read, quote_name(child.name), statement.subject)
     if rows.fits_array(len(child.levels)):
         numbers = [bodies.numbers_of(child, row) for row in rows.bodies]
         if all(numbers):
-            return Table(child.name, parents, rows.array(numbers), origin)
+            reader.tables[likeness] = rows.array(numbers)
+            return Table(child.name, parents, reader.tables[likeness], origin)
     keyed = tuple((key, bodies.as_body(row)) for key, row in rows.keyed())
     body = Cases(tuple(variable.name for variable in rows.variables), keyed)
     return _conditional(child, parents, body if rows.variables else keyed[0][1], origin)
+
+
+def _mentions(text: str, name: str) -> bool:
+    """Whether a name may occur in a text; quoted, it could be spelled in several ways."""
+    return not name.isidentifier() or bool(re.search(rf"(?<![a-zA-Z]){name}(?![a-zA-Z])", text))
 
 
 def _conditional(

@@ -85,7 +85,7 @@ class KeyedRows(Generic[T]):
         return rows.take(self._winners, axis=0)
 
     def _pattern(self, row: Row | PlainRow) -> Pattern:
-        if type(row) is PlainRow and '"' not in row.key:
+        if type(row) is PlainRow and '"' not in row.key and "{" not in row.key:
             texts = row.key.replace(" ", "").split(",")
             if len(texts) == len(self._positions) and "_" not in texts:
                 pattern = tuple(map(dict.get, self._positions, texts))

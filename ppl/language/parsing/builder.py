@@ -12,7 +12,7 @@ from ppl.language.spelling import unquote
 from ppl.language.syntax import Definition, Form, Line, Name, Node, Numeral, Numerals, PlainRow
 
 _PLAIN_LEVEL = re.compile(PLAIN_LEVEL)
-_PLAIN_KEY = re.compile(r'(?:[^":]++|"[^"]*+")*+')
+_KEY_PART = re.compile(rf"{PLAIN_LEVEL}|[{{}}]")
 
 Children = list[Any]  # tokens, nodes and lists of nodes, as the rule lays them out
 
@@ -35,7 +35,18 @@ def key_of(row: syntax.Row | PlainRow) -> list[Node]:
     """A row's key as nodes, which a plain row needs only off the quick path."""
     if isinstance(row, syntax.Row):
         return row.key
-    return [_plain(row.start + found.start(), found[0]) for found in _PLAIN_LEVEL.finditer(row.key)]
+    key: list[Node] = []
+    members, opened = key, 0
+    for found in _KEY_PART.finditer(row.key):
+        start = row.start + found.start()
+        if found[0] == "{":
+            members, opened = [], start
+        elif found[0] == "}":
+            key.append(Form(opened, start + 1, "{}", members))
+            members = key
+        else:
+            members.append(_plain(start, found[0]))
+    return key
 
 
 def _plain(start: int, text: str) -> Node:
@@ -64,6 +75,14 @@ def _span(children: Children) -> tuple[int, int]:
 
 def _nodes(children: Children) -> Children:
     return [child for child in children if type(child) is not Token]
+
+
+def _lines(children: Children) -> list[Line]:
+    """The statements or rows of a block, with each run of plain rows opened up."""
+    lines: list[Line] = []
+    for child in _nodes(children):
+        lines += child if type(child) is list else [child]
+    return lines
 
 
 def _listed(children: Children) -> Children:
@@ -106,7 +125,7 @@ class Builder:
     lone_query = query
 
     def loop(self, children: Children) -> Line:
-        return syntax.Loop(*_span(children[:4]), children[1], children[3], _nodes(children[4:]))
+        return syntax.Loop(*_span(children[:4]), children[1], children[3], _lines(children[4:]))
 
     def broken(self, children: Children) -> Line:
         return Span(*_span(children))
@@ -115,19 +134,17 @@ class Builder:
         return syntax.Rows(*_span(children), children[1].rows, children[0])
 
     def table(self, children: Children) -> syntax.Rows:
-        return syntax.Rows(*_span(children), _nodes(children))
+        return syntax.Rows(*_span(children), _lines(children))
 
     def keyed_row(self, children: Children) -> Line:
         key, _, body = children
         return syntax.Row(key[0].start, body.end, key, body)
 
-    def plain_row(self, children: Children) -> Line:
-        token = children[0]
-        key = token[: token.index(":")]
-        if '"' in key:
-            key = _PLAIN_KEY.findall(token)[0]
-        body, end = token[len(key) + 1 :].lstrip(), token.start_pos + len(token)
-        return PlainRow(token.start_pos, end, key, _plain(end - len(body), body))
+    def plain_rows(self, children: Children) -> list[PlainRow]:
+        return [
+            PlainRow(row.start(1), row.end(), row[1], _plain(row.start(2), row[2]))
+            for row in children[0].value
+        ]
 
     def question(self, children: Children) -> Line:
         targets = children[2] if type(children[2]) is list else []

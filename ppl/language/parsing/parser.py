@@ -9,7 +9,7 @@ from lark.parsers.lalr_analysis import Shift
 
 from ppl.language.parsing.builder import Builder
 from ppl.language.parsing.grammar import load_grammar
-from ppl.language.parsing.scanner import Scanner
+from ppl.language.parsing.scanner import BROKEN, Scanner
 from ppl.language.source import Fatal, Source, Span
 
 _MAX_STACK = 400  # of the parser; whatever walks the tree afterwards recurses about as deep
@@ -35,7 +35,7 @@ def parse(source: Source, start: str) -> Any:
 
 class _Parser:
     def __init__(self, source: Source, start: str) -> None:
-        self.source = source
+        self.source, self.start = source, start
         self.scanner = Scanner(source.text, _terminals(), one_line=start != "model")
         self.state = _lark().parse_interactive("", start).parser_state
         # Where the top-level statement and the innermost row began: (stack height, offset).
@@ -48,7 +48,7 @@ class _Parser:
             try:
                 return self._feed(position, previous)
             except UnexpectedToken as error:
-                position, previous = self._recover(error.token), "broken"
+                position, previous = self._recover(error.token), BROKEN
 
     def _feed(self, position: int, previous: str) -> Any:
         """Parse to the end.
@@ -83,7 +83,7 @@ class _Parser:
         source, brackets = self.source, self.scanner.open
         offset = token.start_pos or 0
         height, start = self.row
-        skipped = recovery.lone_row(source, brackets, start, offset)
+        skipped = recovery.lone_row(source, brackets, start, offset) if token else None
         in_row = skipped is not None
         if skipped is None:
             height, start = self.statement
@@ -91,7 +91,10 @@ class _Parser:
         if self.scanner.one_line:
             skipped = Span(0, len(source.text))
         accepted = self._accepted()
-        source.report(syntax_errors.explain(source, token, self.last, accepted, brackets, skipped))
+        fault = syntax_errors.explain(source, token, self.last, accepted, brackets, skipped)
+        if self.start == "lone_query" and not brackets and self.last != ")":
+            fault.hint = "Write a query as in P(A | B = b), MAP(*), E(A) or logZ()."
+        source.report(fault)
         if self.scanner.one_line:
             raise Fatal
         del self.state.state_stack[height:], self.state.value_stack[height - 1 :]

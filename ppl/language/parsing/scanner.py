@@ -25,17 +25,19 @@ _TOKEN = re.compile(
 )
 
 PLAIN_LEVEL = rf"""(?:[^\W\d]\w*+|-?{NUMBER}|"[^"\n]*+")"""
-_PLAIN_KEY = rf"(?:{PLAIN_LEVEL}[ \t]*+(?:,[ \t]*+(?!:)|(?=:)))++:[ \t]*+"
+_KEY_ENTRY = rf"(?:{PLAIN_LEVEL}|\{{(?:{PLAIN_LEVEL}(?:, ?+(?!\}})|(?=\}})))++\}})"
 _ENTRY = rf"\s*+(?:{PLAIN_LEVEL}:[ \t]*+)?+{NUMBER}\s*+"
 _PLAIN_ROW = re.compile(
-    rf"[ \t]*+({_PLAIN_KEY}(?:\[(?:{_ENTRY}(?:,(?!\])|(?=\])))++\]|bernoulli\({NUMBER}\)"
-    rf"|{NUMBER}|[^\W\d]\w*+))(?=[ \t]*+[\n;}}#])(?<!\bif)(?<!\bnot)"
+    rf"(?:\s++|#.*+)*+((?:{_KEY_ENTRY}[ \t]*+(?:,[ \t]*+(?!:)|(?=:)))++):[ \t]*+"
+    rf"(\[(?:{_ENTRY}(?:,(?!\])|(?=\])))++\]|bernoulli\({NUMBER}\)|{NUMBER}|[^\W\d]\w*+)"
+    r"(?=[ \t]*+[\n;}#])(?<!\bif)(?<!\bnot)"
 )
 _CONTINUATION = re.compile(r"(?:then|else)(?![\w.])")
 _UNFINISHED = frozenset((
     "", ";", "{", ",", ":", ":=", "~", "|", "..", "+", "-", "*", "/", "^", "=", "==", "!=",
     "<", "<=", ">", ">=", "and", "or", "not", "in", "if", "then", "else",
 ))  # fmt: skip
+BROKEN = "<broken>"  # as the previous word: nothing that follows can continue it
 _BEFORE_SET = frozenset((":", "in", ",", ";", "{"))
 
 
@@ -61,8 +63,13 @@ class Scanner:
         in_loop_heading = False
         while True:
             if inside == "rows" and previous in ";{" and (row := _PLAIN_ROW.match(text, position)):
-                position, previous = row.end(), "row"
-                yield Token("PLAIN_ROW", row[1], row.start(1))
+                run = [row]
+                while row := _PLAIN_ROW.match(text, run[-1].end()):
+                    run.append(row)
+                position, previous = run[-1].end(), "row"
+                token = Token("PLAIN_ROWS", "rows", run[0].start(1))
+                token.value = run  # each match holds a key and a body
+                yield token
             match = _TOKEN.match(text, position)
             if match is None:
                 return
@@ -72,7 +79,7 @@ class Scanner:
                 if self.one_line or inside == "list" or previous in _UNFINISHED:
                     continue
                 opens_block = text.startswith("{", position) and inside != "rows"
-                if opens_block or _CONTINUATION.match(text, position):
+                if previous != BROKEN and (opens_block or _CONTINUATION.match(text, position)):
                     continue
                 word = ";"
             elif kind == "SIGN":

@@ -87,7 +87,7 @@ def _bad_text(token: str, start: int, last: str) -> Fault:
 def _expected(accepted: set[str]) -> str:
     if "var" in accepted:
         return "a statement"
-    if "PLAIN_ROW" in accepted:
+    if "PLAIN_ROWS" in accepted:
         return "a row"
     if "NUMBER" in accepted:
         return "a name, a number or an expression"

@@ -37,7 +37,7 @@ def table_text(model: ModelIR, table: Table) -> str:
     counts = None if table.counts is None else np.reshape(table.counts, -1)
     heading = heading_text(table.child, table.parents)
     if not table.parents:
-        note = "" if counts is None else f"  {_count_note(counts[0])}"
+        note = "" if counts is None else f"  {_count_note(float(counts[0]))}"
         row = rows[0].tolist()
         if special := _special_row(row, levels):
             return f"{heading} ~ {special}{note}"
