@@ -18,7 +18,7 @@ import pandas as pd
 
 import ppl
 from ppl.backends import Options
-from ppl.data import open_data, write_table
+from ppl.data import open_data
 from ppl.formats import read_model
 from ppl.learning.dataset import dataset_of
 from ppl.learning.likelihood import Likelihood
@@ -98,17 +98,14 @@ def peak_of(*arguments: object) -> tuple[float, float]:
 
 
 def measure_large(network: Path, folder: Path, size: int) -> None:
-    data, fitted, model = folder / "large.csv", folder / "fitted.ppl", ppl.load(network)
-    starts = range(0, size, 250_000)
-    write_table((model.sample(min(250_000, size - at), seed=at) for at in starts), data)
+    data, fitted = folder / "large.csv", folder / "fitted.ppl"
+    peak_of("sample", network, "-n", size, "-o", data)
     commands = [
         ("fit", network, data, "--refit", "-o", fitted),
         ("score", fitted, data, "--target", "HYPOVOLEMIA"),
         ("predict", fitted, data, "--target", "HYPOVOLEMIA", "-o", folder / "out.parquet"),
     ]
-    print(
-        f"\n| alarm, {size:,} rows, {data.stat().st_size / 2**20:,.0f} MB of CSV | Time | Peak memory |"
-    )
+    print(f"\n| alarm, {size:,} rows, {data.stat().st_size / 2**20:,.0f} MB of CSV | Time | Peak |")
     print("|---|--:|--:|")
     for command in commands:
         time, memory = peak_of(*command)

@@ -4,11 +4,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from ppl.data.batches import Batch, RawTable
 from ppl.data.frames import Frame
 from ppl.data.parquet import ParquetFiles
+from ppl.data.streams import Stream
 from ppl.errors import DataError
 
 try:
@@ -26,7 +27,7 @@ _SECONDS_TO_CONNECT = 10
 _FEWEST_IN_FLIGHT = 8
 
 
-class DaskStream(Generic[T]):
+class DaskStream(Stream[T]):
     """Each chunk is a task, so the scheduler redoes any that a dead worker held."""
 
     def __init__(self, tasks: Sequence[Any], table: "Partitioned") -> None:
@@ -64,8 +65,8 @@ class Partitioned:
     def parts(self) -> DaskStream[tuple[RawTable, int]]:
         """Each part as a table of its own, with the number of rows before it."""
         if self.is_frame:
-            tables = [dask.delayed(Frame)(part) for part in self.whole.to_delayed()]
-            sizes = list(self.whole.map_partitions(len).compute(scheduler=self.client))
+            tables: Any = [dask.delayed(Frame)(part) for part in self.whole.to_delayed()]
+            sizes: Any = list(self.whole.map_partitions(len).compute(scheduler=self.client))
         else:
             tables, sizes = zip(*self.whole.row_groups(), strict=True)
         starts = accumulate(map(int, sizes), initial=0)

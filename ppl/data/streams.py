@@ -3,8 +3,9 @@
 import pickle
 import tempfile
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -12,18 +13,21 @@ U = TypeVar("U")
 MAX_KEPT_BYTES = 2**28  # held in memory; the rest waits on disk
 
 
-class Stream(Protocol[T]):
+class Stream(ABC, Generic[T]):
     """Nothing is computed until it is iterated, which may be done any number of times."""
 
+    @abstractmethod
     def __iter__(self) -> Iterator[T]: ...
 
+    @abstractmethod
     def map(self, work: Callable[[T], U]) -> "Stream[U]": ...
 
+    @abstractmethod
     def kept(self) -> "Stream[T]":
         """The same chunks, computed once."""
 
 
-class LocalStream(Generic[T]):
+class LocalStream(Stream[T]):
     def __init__(self, chunks: Callable[[], Iterable[T]]) -> None:
         self._chunks = chunks
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppl.data.spreadsheets import guarded
+from ppl.display.text import inert
 from ppl.errors import DataError
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -25,7 +26,7 @@ def write_table(chunks: Iterable[Any], path: str | os.PathLike[str] | None) -> N
     """
     tables = (_as_arrow(chunk) for chunk in chunks)
     if path is None:
-        _write_text(lambda text: sys.stdout.write(text.decode()), tables, ",")
+        _write_text(_print, tables, ",")
         return
     from ppl.formats import write_atomically
 
@@ -42,6 +43,11 @@ def write_table(chunks: Iterable[Any], path: str | os.PathLike[str] | None) -> N
                 _write_text(zipped.write, tables, _SEPARATORS[suffix])
         else:
             _write_text(file.write, tables, _SEPARATORS[suffix])
+
+
+def _print(data: bytes) -> None:
+    text = data.decode()
+    sys.stdout.write("\n".join(map(inert, text.split("\n"))) if sys.stdout.isatty() else text)
 
 
 def _as_arrow(chunk: Any) -> Any:

@@ -41,7 +41,7 @@ def folds_of(numbers: NDArray[np.integer], folds: int, seed: int) -> NDArray[np.
     mixed = run + np.random.SeedSequence(seed).generate_state(1, np.uint64)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
-    return (((mixed >> np.uint64(32)) + place) % np.uint64(folds)).astype(np.intp)
+    return np.asarray(((mixed >> np.uint64(32)) + place) % np.uint64(folds), dtype=np.intp)
 
 
 def _fold(fold: int, folds: int, seed: int, held_out: bool, rows: Rows) -> Rows:

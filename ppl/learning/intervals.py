@@ -100,17 +100,18 @@ def _averaged(like: Any, centres: Floats, log_weights: Floats) -> Floats:
     log_weights = log_weights - np.logaddexp.reduce(log_weights)
     if isinstance(like, Probability):
         return np.asarray(np.logaddexp.reduce(centres + log_weights[:, None], axis=0))
-    return np.exp(log_weights) @ centres
+    return np.asarray(np.exp(log_weights) @ centres)
 
 
 def _diagnosed(answer: Answer, spread: Floats) -> Answer:
-    from arviz_stats.base import array_stats
+    from arviz_stats.base.array import array_stats
 
+    statistics: Any = array_stats
     varying = spread[:, np.isfinite(spread).all(axis=0)]
     varying = varying[:, np.ptp(varying, axis=0) > 1e-12]
     chains = varying.reshape(len(varying) // CHAINS, CHAINS, varying.shape[1]).T
-    r_hat = float(np.max(array_stats.rhat(chains))) if chains.size else 1.0
-    ess = float(np.min(array_stats.ess(chains))) if chains.size else float(len(spread))
+    r_hat = float(np.max(statistics.rhat(chains))) if chains.size else 1.0
+    ess = float(np.min(statistics.ess(chains))) if chains.size else float(len(spread))
     reliable = r_hat <= _MAX_R_HAT and ess >= _MIN_ESS
     note = (
         f"The draws of the tables have not settled (R-hat {r_hat:.2f}, ESS {ess:.0f}). Raise "

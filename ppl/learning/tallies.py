@@ -1,7 +1,8 @@
 """Distinct rows with their weights, and what can be counted in them without inference."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -106,13 +107,13 @@ def split(problem: Problem, tally: Tally) -> Split:
     bearing = [relevant[part.child] if part.child else everywhere for part in problem.open]
 
     def with_gaps(scope: Sequence[str]) -> Flags:
-        return np.logical_or.reduce([~everywhere, *(gaps[name] for name in scope if name in gaps)])
+        return reduce(or_, (gaps[name] for name in scope if name in gaps), ~everywhere)
 
     needs_engine = ~everywhere
     for part, matters in zip(problem.open, bearing, strict=True):
         needs_engine |= matters & with_gaps(part.scope)
     if problem.always_true:  # only inference can tell whether such a row contradicts an `observe`
-        needs_engine |= np.any([everywhere & False, *(gaps[n] & relevant[n] for n in gaps)], axis=0)
+        needs_engine |= reduce(or_, (gaps[name] & relevant[name] for name in gaps), ~everywhere)
 
     # Gaps are read as level 0, and the rows that have them are then masked.
     state = {name: np.maximum(cells, 0) for name, cells in rows.columns.items()}
