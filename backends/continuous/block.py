@@ -4,12 +4,12 @@ A factor is an array of logs with one axis for each hidden variable of its scope
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge
+from ppl.errors import DataError, TooLarge
 from ppl.ir.bodies import Certain, nested_bodies
 from ppl.ir.expressions import parameters_in, variables_in
 from ppl.ir.operators import Array
@@ -65,7 +65,9 @@ class Block:
 
     def scope(self, names: Iterable[str]) -> tuple[str, ...]:
         """The hidden variables on which these variables' values depend."""
-        behind = {h for n in names for h in ((n,) if n in self.hidden else self.formulas.get(n, ()))}
+        behind = {
+            h for n in names for h in ((n,) if n in self.hidden else self.formulas.get(n, ()))
+        }
         return tuple(sorted(behind, key=self.model.position.__getitem__))
 
     def entries(self) -> int:
@@ -163,6 +165,28 @@ class Frame:
         place = self.block.scene.place(first) if wrong.shape[-1] > 1 else ""
         raise undefined_part(factor.part, self.at(factor.part.scope), where, place)
 
+    def outside_support(self, row: int, unfilled: Collection[str] = ()) -> DataError | None:
+        """The error for a number in this row that its distribution cannot give, if there is one."""
+        block = self.block
+        for part in block.parts:
+            if not isinstance(part, Conditional) or block.model.variable[part.child].is_discrete:
+                continue
+            if block.scene.known(part.child)[row] and not any(p in unfilled for p in part.parents):
+                logs = self.factor(part).logs
+                if (logs[..., min(row, logs.shape[-1] - 1)] == -np.inf).all():
+                    return DataError(
+                        f"{part.child} is {block.cells[part.child][row]:g}{block.scene.place(row)}, "
+                        "which is outside the support of its distribution.",
+                        part.origin,
+                    )
+        return None
+
+    def anew(self) -> "Frame":
+        """The same frame, with its formulas yet to be worked out."""
+        fresh = Frame(self.block, self.parameters, self._batch)
+        fresh._values = {n: v for n, v in self._values.items() if n not in self.block.formulas}
+        return fresh
+
     def _active(self, part: Part) -> Array:
         mask = self.block.needed.get(getattr(part, "child", ""), np.True_)
         return np.True_ if always(mask) else self._rows(mask)
@@ -185,7 +209,9 @@ class Frame:
         block, part = self.block, self.block.model.distribution[name]
         assert isinstance(part, Conditional)
         is_open = np.True_ if always(block.open[name]) else self._rows(block.open[name])
-        options = branches(part.body, block.model.variable[name].kind, self.at(part.parents), is_open)
+        options = branches(
+            part.body, block.model.variable[name].kind, self.at(part.parents), is_open
+        )
         values = xp.where(is_open, draw(options, None, ()), self._rows(block.cells[name]))
         return self._full(values, block.formulas[name])
 

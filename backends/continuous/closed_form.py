@@ -71,7 +71,10 @@ class _Solver:
 
     def _refuse_parameters(self) -> None:
         if self.scene.model.parameters:
-            for name in (*self.wanted.parameters, *Block(self.scene, self.wanted.variables).parameters):
+            for name in (
+                *self.wanted.parameters,
+                *Block(self.scene, self.wanted.variables).parameters,
+            ):
                 raise Unsupported(f"There is no exact answer, because {name} is an unknown param.")
 
     def _discrete_target(self) -> Target:

@@ -79,7 +79,8 @@ def sample_count(options: Options, default: int, numbers: int) -> int:
 def weighed(scene: Scene, log_weights: np.ndarray, is_markov: bool) -> Weighted:
     if log_weights.max() == -np.inf:
         raise InferenceError(
-            f"No sample fits the evidence {scene.evidence}".rstrip() + ": it is impossible, or rare.",
+            f"No sample fits the evidence {scene.evidence}".rstrip()
+            + ": it is impossible, or rare.",
             hint="If it is possible, ask for more samples or use another backend.",
         )
     return Weighted(log_weights, is_markov)

@@ -100,7 +100,9 @@ class Law:
     ) -> Floats:
         counting = (branch.family in COUNTING for branch in self._branches)
         pairs = zip(self._frozen(), counting, strict=True)
-        return self._select([of_point(at) if d is None else of_family(d, c) for (d, at), c in pairs])
+        return self._select(
+            [of_point(at) if d is None else of_family(d, c) for (d, at), c in pairs]
+        )
 
     def _select(self, values: Sequence[Array]) -> Floats:
         chosen = np.full(self.shape, np.nan)

@@ -54,7 +54,9 @@ class Sweep:
         self.steps += ready.get(-1, [])
         for at, name in enumerate(order):
             self.steps += [(name, (*model.parents(name), name)), *ready.get(at, [])]
-            is_free = name not in model.distribution and not always(scene.known(name) | ~self._needed[name])
+            is_free = name not in model.distribution and not always(
+                scene.known(name) | ~self._needed[name]
+            )
             if is_free and not model.variable[name].is_discrete:
                 raise Unsupported(f"{name} has no distribution to draw from.")
         self._last_use = {name: at for at, (_, scope) in enumerate(self.steps) for name in scope}
@@ -76,7 +78,9 @@ class Sweep:
                 return self._pass(parameters, draws, KeyedRandom(key), traced_xp)
 
             with jax.enable_x64(), np.errstate(all="ignore"):
-                found: Particles = jax.device_get(jax.jit(traced)(key_from(random), dict(parameters), draws))
+                found: Particles = jax.device_get(
+                    jax.jit(traced)(key_from(random), dict(parameters), draws)
+                )
             if not found.undefined:
                 return found
         with np.errstate(all="ignore"):
@@ -104,7 +108,9 @@ class Sweep:
         retired: list[dict[str, Array]] = [{}]  # wanted values, as they were before each resampling
         parents: list[Array] = []
         logs, undefined = np.zeros(shape), np.False_
-        last_evidence = max((at for at, (s, _) in enumerate(self.steps) if self._weighs(s)), default=0)
+        last_evidence = max(
+            (at for at, (s, _) in enumerate(self.steps) if self._weighs(s)), default=0
+        )
         for at, (step, scope) in enumerate(self.steps):
             state = {**parameters, DRAW: live[DRAW], **{n: live[n] for n in scope if n in live}}
             evaluator = State(self.scene.model, state, arrays)

@@ -35,7 +35,9 @@ def with_hyperparameters(model: ModelIR, names: Iterable[str]) -> list[Parameter
 
 def log_prior(parameter: Parameter, value: Array, at: State) -> Array:
     if parameter.prior.family != "dirichlet":
-        return xp.sum(xp.broadcast_to(log_density(value, branches(parameter.prior, "real", at)), value.shape))
+        return xp.sum(
+            xp.broadcast_to(log_density(value, branches(parameter.prior, "real", at)), value.shape)
+        )
     concentrations = _concentrations(parameter, at)
     return xp.where((concentrations > 0).all(), log_dirichlet(value, concentrations).sum(), np.nan)
 
@@ -71,7 +73,9 @@ def draw_parameters(
                 if not (concentrations > 0).all():
                     raise undefined_prior(parameter, at)
                 drawn = draw_dirichlet(random, shape, concentrations)
-            elif np.isnan(drawn := draw(branches(parameter.prior, "real", at), random, shape)).any():
+            elif np.isnan(
+                drawn := draw(branches(parameter.prior, "real", at), random, shape)
+            ).any():
                 raise undefined_prior(parameter, at)
         values[parameter.name] = np.sort(drawn) if parameter.ordered else drawn
     return values

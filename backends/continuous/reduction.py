@@ -46,11 +46,15 @@ class Reduction:
         tables = self._tables(merged(factors))
         distributions = tuple(source.distribution[p.child] for p in kept if hasattr(p, "child"))
         given = names.difference(part.child for part in distributions)
-        tables += [TableFactor((v.name,), np.ones(len(v.levels))) for v in discrete if v.name in given]
+        tables += [
+            TableFactor((v.name,), np.ones(len(v.levels))) for v in discrete if v.name in given
+        ]
         own = tuple(factor for factor in source.factors if factor in kept)
         variables = tuple(replace(variable, is_input=False) for variable in discrete)
         self.model = ModelIR(variables, distributions, (*own, *tables))
-        seen = [(v.name, v.levels[block.cells[v.name][0]]) for v in discrete if v.name not in block.open]
+        seen = [
+            (v.name, v.levels[block.cells[v.name][0]]) for v in discrete if v.name not in block.open
+        ]
         self.findings = (
             *(Finding(InLevels(name, (level,)), f"{name} = {level}") for name, level in seen),
             *(Finding(claim, block.scene.evidence) for claim in block.scene.claims),

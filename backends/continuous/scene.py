@@ -152,9 +152,13 @@ def _intervened(model: ModelIR, interventions: Sequence[Intervention]) -> ModelI
     for factor in model.factors:
         for name in factor.scope:
             if name in names and not model.variable[name].is_input:
-                raise QueryError(f"do({name}) has no meaning: {name} stands in a factor or feature.")
+                raise QueryError(
+                    f"do({name}) has no meaning: {name} stands in a factor or feature."
+                )
     return replace(
         model,
-        variables=tuple(replace(v, is_input=v.is_input or v.name in names) for v in model.variables),
+        variables=tuple(
+            replace(v, is_input=v.is_input or v.name in names) for v in model.variables
+        ),
         distributions=tuple(d for d in model.distributions if d.child not in names),
     )

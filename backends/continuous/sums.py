@@ -22,7 +22,9 @@ def merged(factors: Iterable[LogFactor]) -> dict[Scope, Array]:
     """The total of the factors with each scope."""
     logs: dict[Scope, Array] = {}
     for factor in factors:
-        logs[factor.scope] = logs[factor.scope] + factor.logs if factor.scope in logs else factor.logs
+        logs[factor.scope] = (
+            logs[factor.scope] + factor.logs if factor.scope in logs else factor.logs
+        )
     return logs
 
 
@@ -81,7 +83,9 @@ def _from_joint(
 ) -> tuple[Floats, list[Floats]]:
     names = tuple(hidden)
     joint = np.zeros((*hidden.values(), size))
-    orders = {scope: sorted(range(len(scope)), key=lambda i: names.index(scope[i])) for scope in scopes}
+    orders = {
+        scope: sorted(range(len(scope)), key=lambda i: names.index(scope[i])) for scope in scopes
+    }
     for scope, order in orders.items():
         own = tuple(scope[i] for i in order)
         joint += aligned(logs[scope].transpose(*order, -1), own, names)

@@ -70,7 +70,9 @@ class Weighted:
         if self.is_even and (self.is_markov or repeats == 1):
             return np.array(values[..., 0], dtype=float)
         picks = self._picks
-        return np.asarray(values[np.arange(chains)[:, None], picks // repeats, picks % repeats], float)
+        return np.asarray(
+            values[np.arange(chains)[:, None], picks // repeats, picks % repeats], float
+        )
 
     @cached_property
     def _picks(self) -> Array:

@@ -1,0 +1,209 @@
+"""Answers from draws of the posterior over the parameters and real unknowns, by nuts or advi.
+
+With data, the draws are made once and each query's new row is weighed against them. If its
+evidence moves the parameters too far for that, the row joins the data in a run of its own.
+"""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import InferenceError, QueryError, TooLarge
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import LogZ, Marginals, Query
+from ppl.ir.rows import Rows
+
+from ..mcmc.diagnostics import MAX_R_HAT, effective_size, r_hat
+from ..protocol import Answer, Cost, Job, MarginalTables, Options, Unsupported
+from .block import Block
+from .completion import complete
+from .default_priors import with_default_priors
+from .hidden_rows import HiddenRows
+from .importance import needs_normaliser
+from .labels import label_warning, switching_variables
+from .posterior import Draws, Point, Posterior
+from .priors import IMPROPER, improper, with_hyperparameters
+from .rowsets import RowSet, rowsets_of
+from .scene import Scene, claim_scope, scene_of
+from .starts import starting_points
+from .targets import wanted_by
+
+_USUAL_DRAWS = 10_000
+_MIN_SHARE_KEPT = 0.2  # of the draws, after weighing them by a query's evidence
+
+
+def prepare(backend: str, model: ModelIR, query: Query, options: Options) -> Job:
+    with np.errstate(all="ignore"):
+        problem = _Problem(backend, model, query, options)
+    return Job(problem.cost, problem.run)
+
+
+def posterior_of(model: ModelIR, rowsets: list[RowSet], options: Options) -> Posterior:
+    """The posterior of these rows, if it fits in memory."""
+    for rowset in rowsets:
+        rowset.block.check_size(options.max_memory)
+    posterior = Posterior(model, rowsets)
+    if 32 * posterior.size * (options.samples or 4000) > options.max_memory:
+        raise TooLarge(
+            f"The draws of {posterior.size:,} unknowns do not fit in the memory limit.",
+            hint="Ask for fewer samples, or raise the limit with --max-memory.",
+        )
+    return posterior
+
+
+def draw_posterior(backend: str, posterior: Posterior, options: Options) -> Draws:
+    if not posterior.size:  # everything that is left can be drawn directly
+        starting_points(posterior, 1, np.random.default_rng(0))
+        logs = np.zeros((4, -(-(options.samples or _USUAL_DRAWS) // 4)))
+        values = posterior.unpack(np.zeros(0), posterior.uncentred())[0].values
+        values = {key: np.broadcast_to(v, logs.shape + v.shape) for key, v in values.items()}
+        return Draws(Point(values, {}), logs, False, (), {})
+    if backend == "advi":
+        from ..variational import advi_fit
+
+        return advi_fit.sample(posterior, options)
+    from ..mcmc import nuts_sampler
+
+    return nuts_sampler.sample(posterior, options)
+
+
+def mixing_complaints(draws: Draws) -> list[str]:
+    """The sampler's own complaints, and whether the chains found regions of one density."""
+    if draws.is_markov and (mixing := float(r_hat(draws.log_density))) > MAX_R_HAT + 0.01:
+        return [*draws.complaints, f"The chains have not converged (R-hat {mixing:.2f})."]
+    return list(draws.complaints)
+
+
+class _Problem:
+    def __init__(self, backend: str, model: ModelIR, query: Query, options: Options) -> None:
+        self.backend, self.query, self.options = backend, query, options
+        self._kept: dict[object, Draws] = model.derived("latest draws", dict)
+        data = query.data
+        self.model = model = model if data is None else with_default_priors(model, data)
+        self.scene = scene_of(model, query.findings, query.interventions)
+        self.wanted = wanted_by(query.target, self.scene)
+        self._drop_needless_row()
+        self.block = Block(self.scene, self.wanted.variables)
+        self.block.check_densities()
+        self.data = [] if data is None else rowsets_of(scene_of(model, data=data))
+        self.can_weigh = data is not None and not needs_normaliser(self.scene)
+        self.has_evidence = self.scene.has_evidence or bool(self.scene.model.factors)
+        if isinstance(query.target, LogZ) and not self.can_weigh:
+            raise Unsupported(f"{backend} cannot give logZ here.", hint="Use smc or weighting.")
+        self.posterior = self._posterior(with_row=not self.can_weigh)
+        if unreached := self._improper_left_over():
+            if not (self.can_weigh and self.has_evidence):
+                raise unreached
+            self.can_weigh, self.posterior = False, self._posterior(with_row=True)
+        self.cost = Cost(
+            1e5 * self.posterior.work, 64.0 * self.posterior.work + 1e5 * self.posterior.size
+        )
+
+    def run(self) -> Answer:
+        with np.errstate(all="ignore"):
+            if not (self.can_weigh and self.has_evidence) or isinstance(self.query.target, LogZ):
+                return self._answer(self.posterior)[0]
+            draws = self._draws(self.posterior)  # so that its errors are not taken for the row's
+            first = None
+            with suppress(InferenceError):
+                first, share = self._answer(self.posterior)
+                if share >= _MIN_SHARE_KEPT or mixing_complaints(draws):
+                    return first
+            try:
+                return self._answer(self._posterior(with_row=True))[0]
+            except (Unsupported, TooLarge):
+                return first or self._answer(self.posterior)[0]
+
+    def _drop_needless_row(self) -> None:
+        """A question about the parameters needs no new row, nor that row's inputs."""
+        query = self.query
+        if query.findings or query.interventions or isinstance(query.target, LogZ):
+            return
+        is_needless = not self.wanted.variables and not self.model.observations
+        if query.data is not None and (query.target == Marginals() or not self.wanted.variables):
+            try:
+                self.scene.needed(self.wanted.variables)
+            except QueryError:
+                is_needless = True
+        if is_needless:
+            self.scene = Scene(replace(self.model, factors=()), Rows({}, 1))
+            left_out = (*self.wanted.variables, *self.wanted.left_out)
+            self.wanted = self.wanted._replace(variables=(), left_out=left_out)
+
+    def _posterior(self, with_row: bool) -> Posterior:
+        row = rowsets_of(self.scene) if with_row and self.has_evidence else []
+        return posterior_of(self.model, [*self.data, *row], self.options)
+
+    def _improper_left_over(self) -> QueryError | None:
+        names = (*self.wanted.parameters, *self.block.parameters)
+        for parameter in with_hyperparameters(self.model, names):
+            if parameter.prior.family in IMPROPER and parameter not in self.posterior.parameters:
+                return improper(parameter, QueryError)
+        return None
+
+    def _draws(self, posterior: Posterior) -> Draws:
+        """The draws are kept, so that further questions about the same data cost little."""
+        query, options = self.query, self.options
+        has_row = len(posterior.rowsets) > len(self.data)
+        row = (query.findings, query.interventions) if has_row else None
+        key = (
+            self.backend,
+            _digest(query.data),
+            row,
+            options.samples,
+            options.seed,
+            options.time_limit,
+        )
+        if (draws := self._kept.get(key)) is None:
+            draws = draw_posterior(self.backend, posterior, options)
+            for old in list(self._kept)[:-1]:
+                self._kept.pop(old, None)
+            self._kept[key] = draws
+        return draws
+
+    def _answer(self, posterior: Posterior) -> tuple[Answer, float]:
+        """The answer, and the share of the draws that the row's evidence left in play."""
+        draws, target, wanted = self._draws(posterior), self.query.target, self.wanted
+        sample = complete(self.scene, wanted, posterior, draws, self.options)
+        weighted, notes = sample.weighted, list(wanted.warnings)
+        estimate, arrays = sample.estimate(target, wanted), sample.draws(wanted)
+        if isinstance(estimate, MarginalTables):
+            names = self.model.variable if target == Marginals() else wanted.variables
+            rows = HiddenRows(posterior, draws, names)
+            tables, errors = rows.tables(weighted)
+            summary = {name: weighted.summary(name, v) for name, v in rows.numbers().items()}
+            estimate = MarginalTables(
+                {**estimate.probabilities, **tables},
+                {**(estimate.stderr or {}), **errors},
+                {**estimate.summary, **summary},
+            )
+            arrays |= {name: weighted.draws(values) for name, values in rows.numbers().items()}
+            notes += rows.notes
+        complaints = mixing_complaints(draws) + weighted.complaints()
+        if weighted.size < 100:
+            complaints.append(f"The draws are worth only {weighted.size:.0f} independent ones.")
+        if (switching := switching_variables(posterior, draws)) and self._mentions(switching):
+            complaints.insert(0, label_warning(switching))
+        facts = {"samples": draws.log_density.size, **draws.diagnostics}
+        if draws.is_markov:
+            facts["log_density_ess"] = round(float(effective_size(draws.log_density)))
+        warnings = (*complaints, *notes)
+        answer = Answer(estimate, self.backend, False, not complaints, warnings, facts, arrays)
+        return answer, weighted.effective_steps / draws.log_density.size
+
+    def _mentions(self, names: list[str]) -> bool:
+        """Whether the answer could change if these variables' levels were relabelled."""
+        claimed = [name for claim in self.scene.claims for name in claim_scope(claim)]
+        used = {*self.wanted.variables, *self.scene.filled, *claimed}
+        return bool(self.wanted.parameters) or not used.isdisjoint(names)
+
+
+def _digest(rows: Rows | None) -> bytes | None:
+    if rows is None:
+        return None
+    digest = hashlib.blake2b(str(rows.size).encode())
+    for name, column in rows.columns.items():
+        digest.update(repr((name, column.dtype)).encode() + column.tobytes())
+    return digest.digest()

@@ -1,0 +1,110 @@
+"""Chooses a method: exact if there is one, then the cheapest whose answer passes its checks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import InferenceError, PplError, TooLarge
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import has_unknowns
+from ppl.ir.queries import Query
+
+from ..protocol import Answer, Job, Options, Unsupported
+from .default_priors import require_complete
+from .scene import scene_of
+
+BACKENDS = ("exact", "forward", "weighting", "smc", "nuts", "advi")
+
+MANY_ROWS = 100_000  # from which advi is tried before nuts
+
+
+def prepare(backend: str, model: ModelIR, query: Query, options: Options) -> Job:
+    """Plan a query on a model with real or count variables or parameters, or one with data."""
+    if backend != "auto" and backend not in BACKENDS:
+        raise Unsupported(
+            f"{backend} takes only discrete models, without params or data.",
+            hint=f"Use auto, or one of {', '.join(BACKENDS)}.",
+        )
+    if query.data is None:
+        require_complete(model)
+    elif not model.parameters and not any(map(has_unknowns, model.parts)):
+        job = prepare(backend, model, query._replace(data=None), options)
+        note = "The data changes nothing, because the model has no `param` and no `?`."
+        return job._replace(run=lambda: _with_warning(job.run(), note))
+    if backend == "auto":
+        return _first_that_fits(_candidates(model, query), model, query, options, [])
+    return _prepare_one(backend, model, query, options)
+
+
+def _prepare_one(backend: str, model: ModelIR, query: Query, options: Options) -> Job:
+    with np.errstate(all="ignore"):
+        if backend in ("nuts", "advi"):
+            from . import bayes
+
+            return bayes.prepare(backend, model, query, options)
+        if query.data is not None:
+            raise Unsupported(f"{backend} cannot learn from data.", hint="Use auto, nuts or advi.")
+        if backend == "exact":
+            from . import closed_form
+
+            return closed_form.prepare(model, query, options)
+        from . import importance
+
+        return importance.prepare(backend, model, query, options)
+
+
+def _candidates(model: ModelIR, query: Query) -> Sequence[str]:
+    if query.data is not None:
+        return ("advi", "nuts") if query.data.size >= MANY_ROWS else ("nuts",)
+    if scene_of(model, query.findings, query.interventions).has_evidence or model.factors:
+        return ("exact", "weighting", "smc", "nuts")
+    return ("exact", "forward", "nuts")
+
+
+def _first_that_fits(
+    backends: Sequence[str], model: ModelIR, query: Query, options: Options, passed: list[str]
+) -> Job:
+    """The job of the first backend that accepts. If it fails, it hands over to the rest."""
+    backend, *rest = backends
+    try:
+        job = _prepare_one(backend, model, query, options)
+    except (Unsupported, TooLarge) as refusal:
+        if not rest:
+            raise
+        return _first_that_fits(rest, model, query, options, [*passed, _reason(backend, refusal)])
+
+    def hand_over(reason: str) -> Answer | None:
+        if not rest or backend == "forward":  # nothing improves on independent draws
+            return None
+        try:
+            return _first_that_fits(rest, model, query, options, [*passed, reason]).run()
+        except (Unsupported, TooLarge, InferenceError):
+            return None
+
+    def run() -> Answer:
+        try:
+            answer = job.run()
+        except InferenceError as failure:
+            if backend == "exact" or (later := hand_over(_reason(backend, failure))) is None:
+                raise
+            return later
+        if not answer.reliable:
+            later = hand_over(f"{backend}: {answer.warnings[0]}")
+            if later is not None and later.reliable:
+                return later
+        return replace(answer, diagnostics={**answer.diagnostics, **_explained(passed)})
+
+    return job._replace(run=run)
+
+
+def _explained(passed: list[str]) -> dict[str, object]:
+    return {"passed_over": passed} if passed else {}
+
+
+def _reason(backend: str, error: PplError) -> str:
+    return f"{backend}: {error.diagnostics[0].message}"
+
+
+def _with_warning(answer: Answer, warning: str) -> Answer:
+    return replace(answer, warnings=(*answer.warnings, warning))

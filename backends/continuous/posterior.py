@@ -1,0 +1,242 @@
+"""The log density of all the real unknowns, as a function of one vector of free coordinates.
+
+Discrete unknowns are summed out. It runs on NumPy arrays as well as under JAX.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ppl.ir.bodies import Body, Certain, Named, nested_bodies
+from ppl.ir.expressions import parameters_in, variables_in
+from ppl.ir.model import ModelIR
+from ppl.ir.operators import Array
+from ppl.ir.parts import Conditional, Floats, Parameter
+
+from ..protocol import Unsupported
+from .arrays import always, traced_xp, xp
+from .block import Block, Frame
+from .densities import Branch, branches
+from .evaluation import State
+from .families import FAMILIES
+from .priors import log_prior, shape_of, with_hyperparameters
+from .rowsets import RowSet
+from .sums import merged, row_totals
+from .transforms import Centring, bounded, increasing, simplex
+
+MAX_DENSE = 256  # coordinates whose correlations are tracked in full
+SHARED = -1  # in place of a row set's number, for a parameter
+
+Key: TypeAlias = tuple[int, str]
+
+
+class Site(NamedTuple):
+    """An unknown's coordinates. It is `movable` if its centring can be chosen."""
+
+    span: slice
+    shape: tuple[int, ...]
+    movable: bool
+
+
+class Point(NamedTuple):
+    """The values at some coordinates, and the location and log scale of each movable site."""
+
+    values: dict[Key, Array]
+    frames: dict[Key, tuple[Array, Array]]
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        return {name: value for (owner, name), value in self.values.items() if owner == SHARED}
+
+
+class Draws(NamedTuple):
+    """What a sampler found: arrays of shape [chains, draws, ...], and what it has against them."""
+
+    point: Point
+    log_density: Floats
+    is_markov: bool
+    complaints: tuple[str, ...]
+    diagnostics: Mapping[str, object]
+
+
+class Posterior:
+    """The unknowns are the parameters that the rows read or that are `wanted`, and latent cells."""
+
+    def __init__(self, model: ModelIR, rowsets: Sequence[RowSet], wanted: Iterable[str] = ()):
+        self.model, self.rowsets = model, rowsets
+        read = [name for rowset in rowsets for name in rowset.block.parameters]
+        self.parameters = with_hyperparameters(model, [*read, *wanted])
+        shapes = {(SHARED, p.name): _parameter_site(p) for p in self.parameters}
+        for number, rowset in enumerate(rowsets):
+            rowset.block.check_densities()
+            shapes.update({(number, n): _latent_site(rowset.block, n) for n in rowset.block.latent})
+        self.sites: dict[Key, Site] = {}
+        self.size = 0
+        # Small sites come first, since their correlations matter most.
+        for key, (shape, movable) in sorted(shapes.items(), key=lambda s: math.prod(s[1][0])):
+            start, self.size = self.size, self.size + math.prod(shape)
+            self.sites[key] = Site(slice(start, self.size), shape, movable)
+        self.dense = min(self.size, MAX_DENSE)
+        self.work = self.size + sum(r.block.size * r.block.entries() for r in rowsets)
+
+    @property
+    def has_hidden(self) -> bool:
+        return any(rowset.block.hidden for rowset in self.rowsets)
+
+    def uncentred(self) -> Centring:
+        return Centring(np.zeros(self.size), np.zeros(self.size))
+
+    def log_density(self, free: Array, centring: Centring, batch: Array = None) -> Array:
+        """Up to a constant. `batch` holds rows of the first row set that stand for them all."""
+        point, total, frames = self.unpack(free, centring, batch)
+        return total + self.log_prior(point.parameters) + self.log_likelihood(frames, batch)
+
+    def log_prior(self, values: Mapping[str, Array]) -> Array:
+        at = State(self.model, values)
+        return sum(
+            log_prior(parameter, values[parameter.name], at) for parameter in self.parameters
+        )
+
+    def log_likelihood(self, frames: Sequence[Frame], batch: Array = None) -> Array:
+        total: Array = 0.0
+        for number, (rowset, frame) in enumerate(zip(self.rowsets, frames, strict=True)):
+            if not (logs := merged(frame.factors())):
+                continue
+            counts = np.ones(1) if (rowset.counts == 1).all() else rowset.counts
+            rows = rowset.block.size
+            if batch is not None and number == 0:
+                counts = traced_xp.asarray(rowset.counts)[batch] * rows / len(batch)
+                rows = len(batch)
+            totals = xp.broadcast_to(counts * row_totals(rowset.block.hidden, logs), (rows,))
+            total = total + totals.sum()
+        return total
+
+    def frames(self, values: Mapping[Key, Array]) -> list[Frame]:
+        """Each row set with these values for the unknowns."""
+        parameters = Point(dict(values), {}).parameters
+        frames = [Frame(rowset.block, parameters) for rowset in self.rowsets]
+        for (owner, name), value in values.items():
+            if owner != SHARED:
+                frames[owner].fill(name, value)
+        return frames
+
+    def unpack(
+        self, free: Array, centring: Centring, batch: Array = None
+    ) -> tuple[Point, Array, list[Frame]]:
+        """The values, the log of the Jacobian, and each row set with those values."""
+        point, total = Point({}, {}), 0.0
+        for parameter in self.parameters:
+            key, site = (SHARED, parameter.name), self.sites[SHARED, parameter.name]
+            own = free[site.span].reshape(site.shape)
+            if parameter.prior.family == "dirichlet":
+                point.values[key], gain = simplex(own)
+            else:
+                own, ordering = increasing(own) if parameter.ordered else (own, 0.0)
+                options = branches(parameter.prior, "real", State(self.model, point.parameters))
+                gain = ordering + self._place(key, own, options, None, centring, point)
+            total = total + gain
+        frames = []
+        for number, rowset in enumerate(self.rowsets):
+            block = rowset.block
+            frames.append(frame := Frame(block, point.parameters, None if number else batch))
+            for name in block.latent:
+                key, part, is_open = (
+                    (number, name),
+                    block.model.distribution.get(name),
+                    block.open[name],
+                )
+                options = []
+                if isinstance(part, Conditional):
+                    active = np.True_ if always(is_open) else is_open
+                    options = branches(part.body, "real", frame.at(part.parents), active)
+                own = free[self.sites[key].span]
+                total = total + self._place(key, own, options, is_open, centring, point)
+                frame.fill(name, point.values[key])
+        return point, total, frames
+
+    def _place(
+        self,
+        key: Key,
+        free: Array,
+        options: list[Branch],
+        rows: Array | None,
+        centring: Centring,
+        point: Point,
+    ) -> Array:
+        """Add a site's value to the point, and give the log of its Jacobian."""
+        site, gain = self.sites[key], 0.0
+        if site.movable and options:
+            at = FAMILIES[options[0].family].location_at or 0
+            location, scale = (_in_rows(a, rows) for a in options[0].safe_arguments()[at : at + 2])
+            log_scale = xp.log(scale)
+            own = Centring(*(values[site.span].reshape(site.shape) for values in centring))
+            free, log_stretch = own.value(free, location, log_scale)
+            point.frames[key] = (
+                xp.broadcast_to(location, site.shape),
+                xp.broadcast_to(log_scale, site.shape),
+            )
+            gain = log_stretch.sum()
+        point.values[key], bounding = bounded(free, *_widest_bounds(options, rows))
+        return gain + bounding
+
+
+def _in_rows(values: Array, rows: Array | None) -> Array:
+    if rows is None or always(rows) or np.shape(values) in ((), (1,)):
+        return values
+    return values[np.flatnonzero(rows)]
+
+
+def _widest_bounds(options: list[Branch], rows: Array | None) -> list[Array | None]:
+    """The lowest and highest value that any branch allows, in any state of the hidden variables."""
+    bounds = [FAMILIES[branch.family].bounds(*branch.safe_arguments()) for branch in options]
+    found: list[Array | None] = []
+    for end, sign in enumerate((1.0, -1.0)):
+        ends = [pair[end] for pair in bounds]
+        if not ends or any(value is None for value in ends):
+            found.append(None)
+            continue
+        pairs = zip(options, ends, strict=True)
+        lowest = reduce(xp.minimum, [xp.where(b.active, sign * e, np.inf) for b, e in pairs])
+        if (states := np.ndim(lowest) - 1) > 0:
+            lowest = lowest.min(axis=tuple(range(states)))
+        found.append(sign * _in_rows(lowest, rows))
+    return found
+
+
+def _parameter_site(parameter: Parameter) -> tuple[tuple[int, ...], bool]:
+    shape = shape_of(parameter)
+    if parameter.prior.family == "dirichlet":
+        return (*shape[:-1], shape[-1] - 1), False
+    return shape, not parameter.ordered and _can_move(parameter.prior, ())
+
+
+def _latent_site(block: Block, name: str) -> tuple[tuple[int, ...], bool]:
+    part, shape = block.model.distribution.get(name), (int(block.open[name].sum()),)
+    origin = part.origin if part else None
+    if block.model.variable[name].kind == "count":
+        raise Unsupported(
+            f"The count {name} is unknown and bears on the evidence, so gradients cannot move it.",
+            origin,
+            f"Declare a range such as `var {name} : 0..50`, or without data use weighting or smc.",
+        )
+    if not isinstance(part, Conditional):
+        return shape, False
+    if any(isinstance(body, Certain) for body in nested_bodies(part.body)):
+        raise Unsupported(
+            f"{name} is unknown, and is a fixed number in some cases and spread out in others.",
+            origin,
+            "Give the spread-out case a variable of its own and choose with `:=`.",
+        )
+    return shape, not block.scope(part.parents) and _can_move(part.body, block.open)
+
+
+def _can_move(body: Body, unknowns: Iterable[str]) -> bool:
+    """Whether a body is of one location and scale family, whose arguments are not all known."""
+    leaves = [leaf for leaf in nested_bodies(body) if isinstance(leaf, Named)]
+    if len({leaf.family for leaf in leaves}) != 1 or FAMILIES[leaves[0].family].location_at is None:
+        return False
+    arguments = [argument for leaf in leaves for argument in leaf.arguments]
+    return bool(parameters_in(*arguments)) or not set(variables_in(*arguments)).isdisjoint(unknowns)

@@ -1,0 +1,195 @@
+"""One question asked of every row of a data set, for a model whose numbers are all known.
+
+Rows that lack the same real cells are answered together: exactly where that is possible, and
+otherwise by weighting, with a warning.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.errors import ModelError, PplWarning, TooLarge, UnreliableWarning
+from ppl.ir.model import ModelIR
+from ppl.ir.operators import Array
+from ppl.ir.parts import Floats
+from ppl.ir.rows import Rows
+
+from ..exact import RowPosteriors
+from ..protocol import Options, Unsupported
+from .arrays import log_sum
+from .block import Block
+from .default_priors import require_complete
+from .integration import Integration
+from .particles import Sweep
+from .randomness import generator
+from .rowsets import check_normaliser
+from .scene import Scene, scene_of
+from .sums import beliefs, merged
+
+_CHUNK_BYTES = 2**26
+_PARTICLES = 4096  # for each row that has no exact answer
+_MIN_EFFECTIVE = 50
+
+
+class _Found(NamedTuple):
+    """Each row's log weight, and for each name its probabilities or its mean: [rows, width]."""
+
+    logs: Floats
+    columns: list[Floats]
+
+
+def row_log_evidence(model: ModelIR, rows: Rows, options: Options) -> Floats:
+    """The log density of each row's cells, given its inputs and the model's `observe`s."""
+    scene = _scene(model, rows)
+    logs = _ask(scene, (), options, check_support=True).logs
+    if not model.factors and not model.observations:
+        return logs
+    base = _scene(model, scene.only_inputs().rows)
+    if model.factors:
+        check_normaliser(Block(base.only_inputs()))
+    if not any(variable.is_input for variable in model.variables):
+        base = base.taking(np.arange(min(rows.size, 1)))
+    with np.errstate(invalid="ignore"):
+        return np.where(logs > -np.inf, logs - _ask(base, (), options).logs, -np.inf)
+
+
+def row_posteriors(
+    model: ModelIR, rows: Rows, options: Options, names: Sequence[str] | None = None
+) -> RowPosteriors:
+    """The marginals of discrete variables in each row; NaN in an impossible row."""
+    if names is None:
+        names = [variable.name for variable in model.variables if variable.is_discrete]
+    logs, columns = _ask(_scene(model, rows), tuple(names), options)
+    return RowPosteriors(
+        tuple(names), np.hstack([np.zeros((rows.size, 0)), *columns]), logs > -np.inf
+    )
+
+
+def row_means(model: ModelIR, rows: Rows, names: Sequence[str], options: Options) -> Floats:
+    """The means of real or count variables given each row's cells: [rows, names]."""
+    return np.hstack(_ask(_scene(model, rows), tuple(names), options).columns)
+
+
+def _scene(model: ModelIR, rows: Rows) -> Scene:
+    require_complete(model)
+    for parameter in model.parameters:
+        raise ModelError(
+            f"The param {parameter.name} has no value yet.",
+            parameter.origin,
+            "Fit the model first.",
+        )
+    return scene_of(model, data=rows)
+
+
+def _ask(
+    scene: Scene, names: tuple[str, ...], options: Options, check_support: bool = False
+) -> _Found:
+    size, variable = scene.rows.size, scene.model.variable
+    found = _Found(np.zeros(size), [np.zeros((size, len(variable[n].levels) or 1)) for n in names])
+    random, sizes = generator(options.seed, "rows"), []
+    room = min(options.max_memory, _CHUNK_BYTES)
+    with np.errstate(all="ignore"):
+        for positions in _patterns(scene, names):
+            try:
+                first = Integration(Block(scene.taking(positions), names))
+                first.check_size(first.other_parts, options.max_memory)
+                for chunk in _chunks(
+                    positions, room // (32 * first.entries(first.other_parts) + 1)
+                ):
+                    _store(found, chunk, _exactly(scene.taking(chunk), names, check_support))
+            except (Unsupported, TooLarge):
+                particles = options.samples or _PARTICLES
+                for chunk in _chunks(positions, room // (8 * particles * len(variable))):
+                    part, effective = _by_weighting(scene.taking(chunk), names, particles, random)
+                    _store(found, chunk, part)
+                    sizes.append(effective)
+    if sizes:
+        _warn_of_sampling(np.concatenate(sizes))
+    for column in found.columns:
+        column[found.logs == -np.inf] = np.nan
+    return found
+
+
+def _patterns(scene: Scene, names: tuple[str, ...]) -> list[Array]:
+    """Groups of rows that have the same latent variables, with the same children."""
+    if not scene.rows.size:
+        return []
+    block = Block(scene, names)
+    numbers = {*block.latent, *block.formulas}
+    masks = [block.open[name] for name in block.open if name in numbers]
+    masks += [m for n, m in block.needed.items() if not numbers.isdisjoint(scene.model.parents(n))]
+    masks = [mask for mask in masks if not mask.all()]
+    if not masks:
+        return [np.arange(block.size)]
+    keys = np.packbits(np.stack(masks, axis=1), axis=1)
+    _, codes, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    return np.split(np.argsort(codes.ravel(), kind="stable"), counts.cumsum()[:-1])
+
+
+def _chunks(positions: Array, size: int) -> Iterator[Array]:
+    size = max(size, 1)
+    return (positions[start : start + size] for start in range(0, len(positions), size))
+
+
+def _store(found: _Found, positions: Array, part: _Found) -> None:
+    found.logs[positions] = part.logs
+    for column, values in zip(found.columns, part.columns, strict=True):
+        column[positions] = values
+
+
+def _exactly(scene: Scene, names: tuple[str, ...], check_support: bool) -> _Found:
+    block = Block(scene, names)
+    integration = Integration(block)
+    frame = integration.frame
+    factors = [frame.checked(frame.factor(part)) for part in integration.other_parts]
+    factors += [*frame.evidence(), *integration.group_factors()]
+    laws = {n: integration.law(n) for n in names if n in block.open and n not in block.hidden}
+    logs = merged(factors)
+    for law in laws.values():
+        logs.setdefault(law.scope, np.zeros((*law.shape[:-1], 1)))
+    totals, tables = beliefs(block.hidden, logs)
+    totals = np.broadcast_to(totals, block.size)
+    for row in np.flatnonzero(totals == -np.inf)[:20] if check_support else ():
+        if error := frame.outside_support(row, integration.unknown):
+            raise error
+    columns = []
+    for name in names:
+        if name in block.hidden:
+            columns.append(tables[name,].T)
+        elif name in laws:
+            weights = tables[laws[name].scope]
+            terms = np.where(weights > 0, weights * laws[name].mean(), 0.0)
+            columns.append(terms.reshape(-1, block.size).sum(axis=0)[:, None])
+        else:
+            columns.append(_spread(block.cells[name], len(scene.model.variable[name].levels)))
+    return _Found(totals, columns)
+
+
+def _by_weighting(
+    scene: Scene, names: tuple[str, ...], particles: int, random: np.random.Generator
+) -> tuple[_Found, Floats]:
+    """The estimates, and each row's effective number of particles."""
+    Block(scene, names).check_densities()
+    shape = (scene.rows.size, particles)
+    values, logs, _ = Sweep(scene, names).run(shape, {}, np.zeros((), int), random, "never")
+    totals = log_sum(logs, 1)
+    weights = np.exp(logs - totals[:, None])
+    columns = [
+        np.einsum("rp,rpk->rk", weights, _spread(values[n], len(scene.model.variable[n].levels)))
+        for n in names
+    ]
+    return _Found(totals - np.log(particles), columns), np.nan_to_num(1 / (weights**2).sum(axis=1))
+
+
+def _spread(values: Array, levels: int) -> Array:
+    """A new last axis: an indicator for each level, or else the number itself."""
+    return values[..., None] == np.arange(levels) if levels else values[..., None]
+
+
+def _warn_of_sampling(sizes: Floats) -> None:
+    message = f"{len(sizes):,} of the rows have no exact answer, and were estimated by sampling."
+    if poor := int((sizes < _MIN_EFFECTIVE).sum()):
+        message += f" In {poor:,} of them, fewer than {_MIN_EFFECTIVE} samples fitted the row."
+    warnings.warn(message, UnreliableWarning if poor else PplWarning, stacklevel=4)

@@ -1,0 +1,125 @@
+"""Draws rows of data from a model with real variables or parameters."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import InferenceError, TooLarge
+from ppl.ir.model import ModelIR
+from ppl.ir.operators import Array
+from ppl.ir.queries import Finding, Intervention
+from ppl.ir.rows import Rows
+
+from .. import exact
+from ..protocol import Options, Unsupported
+from .block import Block
+from .cuts import Cuts
+from .default_priors import require_complete
+from .particles import Sweep
+from .priors import draw_parameters
+from .randomness import generator
+from .reduction import Reduction
+from .scene import Scene, scene_of
+from .substitution import with_values
+
+_BATCH = 2**22  # numbers drawn at once
+_MAX_TRIES = 20_000  # for each row that is accepted
+_SLACK = 0.1  # by which a log weight may pass the bound before the rows so far are thrown away
+
+
+def draw_rows(
+    model: ModelIR,
+    size: int,
+    findings: Sequence[Finding] = (),
+    interventions: Sequence[Intervention] = (),
+    options: Options = Options(),  # noqa: B008
+    inputs: Rows | None = None,
+) -> Rows:
+    """Independent rows given the evidence. All share one draw of the parameters from their prior."""
+    require_complete(model)
+    random = generator(options.seed, "draw rows")
+    if model.parameters:
+        drawn = draw_parameters(model, model.parameter, 1, random, {})
+        claims = replace(model, observations=(*model.observations, *findings))
+        model, findings = with_values(claims, {name: v[0] for name, v in drawn.items()}), ()
+    scene = scene_of(model, findings, interventions, inputs)
+    names = [variable.name for variable in model.variables]
+    with np.errstate(all="ignore"):
+        Block(scene, names).check_densities()
+        if not scene.has_evidence and not model.factors:
+            return Rows(_forward(scene, names, size, random, options), size)
+        if inputs is None and (informed := _exactly(scene, size, random, options)):
+            return Rows(_forward(informed, names, size, random, options), size)
+        return Rows(_by_rejection(scene, names, size, random), size)
+
+
+def _forward(
+    scene: Scene, names: list[str], size: int, random: np.random.Generator, options: Options
+) -> dict[str, Array]:
+    shape = (1, size) if scene.rows.size == 1 else (size, 1)
+    found = Sweep(scene, names, weigh=False).run(shape, {}, np.zeros((), int), random, options.jit)
+    return {name: np.array(found.values[name]).ravel() for name in names}
+
+
+def _exactly(
+    scene: Scene, size: int, random: np.random.Generator, options: Options
+) -> Scene | None:
+    """Rows of the variables that the evidence bears on, if their posterior has a closed form."""
+    try:
+        cuts = Cuts(scene, None)
+        reduction = Reduction(cuts, (), options.max_memory)
+    except (Unsupported, TooLarge):
+        return None
+    if reduction.is_clipped or any(side in reduction.block.needed for side in cuts.numbers):
+        return None
+    columns = {name: column.repeat(size) for name, column in scene.rows.columns.items()}
+    if reduction.model.variables:
+        columns |= exact.draw_rows(reduction.model, size, reduction.findings, (), options).columns
+    elif scene.claims:
+        return None
+    for group in reduction.integration.groups:
+        gaussian = reduction.integration.gaussian(group)
+        shape = scene.model.shape(group.scope)
+        states = (
+            np.ravel_multi_index([columns[name] for name in group.scope], shape) if shape else 0
+        )
+        width = len(group.names)
+        means, roots = gaussian.mean.reshape(-1, width), gaussian.root.reshape(-1, width, width)
+        values = random.standard_normal((size, width))
+        for state in np.unique(states):
+            here = np.broadcast_to(states == state, size)
+            values[here] = means[state] + values[here] @ roots[state].T
+        columns |= dict(zip(group.names, values.T, strict=True))
+    return replace(scene, rows=Rows(columns, size))
+
+
+def _by_rejection(
+    scene: Scene, names: list[str], size: int, random: np.random.Generator
+) -> dict[str, Array]:
+    """Accept each state in proportion to its weight, against the largest weight seen."""
+    is_shared, batch = scene.rows.size == 1, max(_BATCH // len(names), 1000)
+    columns = {name: scene.cells(name)[:1].repeat(size) for name in names}
+    pending, bound, tries = np.arange(size), -np.inf, 0
+    while len(pending):
+        rows = pending[:batch]
+        shape = (1, batch) if is_shared else (len(rows), batch // len(rows))
+        sweep = Sweep(scene if is_shared else scene.taking(rows), names)
+        values, logs, _ = sweep.run(shape, {}, np.zeros((), int), random, "never")
+        tries += logs.size
+        if logs.max() > bound + _SLACK:
+            pending, bound = np.arange(size), logs.max()
+        accepted = np.log(random.random(shape)) < logs - bound
+        groups, picks = np.nonzero(accepted)
+        keep = slice(len(pending)) if is_shared else np.unique(groups, return_index=True)[1]
+        groups, picks = groups[keep], picks[keep]
+        done = pending[: len(picks)] if is_shared else rows[groups]
+        for name in names:
+            columns[name][done] = values[name][groups, picks]
+        pending = np.setdiff1d(pending, done, assume_unique=True)
+        if len(pending) and tries > max(4 * batch, _MAX_TRIES * (size - len(pending) + 100)):
+            raise InferenceError(
+                f"Too few samples fit the evidence {scene.evidence}: it is impossible, or rare.",
+                hint="Ask a query with this evidence instead, and use the draws of its answer.",
+            )
+    return columns

@@ -1,0 +1,103 @@
+"""The one compiled program of NUTS: a stretch of one chain, in warm-up or after it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.adaptation.step_size import dual_averaging_adaptation
+from blackjax.mcmc import nuts
+
+from ppl.ir.operators import Array
+from ppl.ir.parts import Floats
+
+from ..continuous.compiling import Program, compiled
+from ..continuous.transforms import Centring, Whitening
+
+MAX_STRETCH = 250
+MAX_DOUBLINGS = 10
+
+
+class Chain(NamedTuple):
+    """Where a chain is, and how it moves: with unit mass, in whitened coordinates."""
+
+    position: Floats
+    whitening: Whitening
+    step_size: float
+
+
+class Stretch(NamedTuple):
+    """One entry for each transition. `whitened` is relative to where the stretch began."""
+
+    positions: Floats
+    whitened: Floats
+    gradients: Floats  # in whitened coordinates
+    log_density: Floats
+    is_divergent: Array
+    steps: Array
+
+
+class Kernel:
+    def __init__(self, program: Program) -> None:
+        self._log_density = program.log_density
+        posterior = program.posterior
+        whitening = Whitening.diagonal(np.ones(posterior.size), posterior.dense)
+        chain = Chain(np.zeros(posterior.size), whitening, 1.0)
+        example = chain, posterior.uncentred(), np.zeros(2, np.uint32), 1, 0.8
+        self._run = compiled(self._traced, self._log_density.data, *example)
+
+    def advance(
+        self, chain: Chain, centring: Centring, key: Array, count: int, acceptance: float = 0.0
+    ) -> tuple[Chain, Stretch]:
+        """Take `count` transitions. With an `acceptance` to aim for, tune the step size too."""
+        record, step_size = self._run(
+            self._log_density.data, chain, centring, key, count, acceptance
+        )
+        size, record = len(chain.position), record[:count]
+        whitened, gradients, (logs, divergent, steps) = (
+            record[:, :size],
+            record[:, size:-3],
+            record[:, -3:].T,
+        )
+        positions = chain.position + chain.whitening(whitened)
+        stretch = Stretch(positions, whitened, gradients, logs, divergent > 0, steps)
+        return Chain(positions[-1], chain.whitening, float(step_size)), stretch
+
+    def _traced(
+        self,
+        data: list[Array],
+        chain: Chain,
+        centring: Centring,
+        key: Array,
+        count: Array,
+        acceptance: Array,
+    ) -> tuple[Array, Array]:
+        size, is_tuning = len(chain.position), acceptance > 0
+        transition = nuts.build_kernel()
+        start_tuning, tune, tuned = dual_averaging_adaptation(acceptance)
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+
+        def log_density(z: Array) -> Array:
+            return self._log_density(data, chain.position + chain.whitening(z), centring)
+
+        def step(at: Array, carried: Any) -> Any:
+            state, tuning, record = carried
+            step_size = jnp.where(is_tuning, jnp.exp(tuning.log_step_size), chain.step_size)
+            state, info = transition(
+                jax.random.fold_in(key, at),
+                state,
+                log_density,
+                step_size,
+                jnp.ones(size),
+                MAX_DOUBLINGS,
+            )
+            facts = jnp.array(
+                [state.logdensity, info.is_divergent, info.num_integration_steps], float
+            )
+            entry = jnp.concatenate([state.position, state.logdensity_grad, facts])
+            return state, tune(tuning, info.acceptance_rate), record.at[at].set(entry)
+
+        state = nuts.init(jnp.zeros(size), log_density)
+        start = state, start_tuning(chain.step_size), jnp.zeros((MAX_STRETCH, 2 * size + 3))
+        _, tuning, record = jax.lax.fori_loop(0, count, step, start)
+        return record, jnp.where(is_tuning, tuned(tuning), chain.step_size)

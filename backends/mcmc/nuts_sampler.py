@@ -1,0 +1,219 @@
+"""Runs the chains of NUTS side by side, and does what an expert would when they misbehave."""
+
+import os
+import time
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+import numpy as np
+
+from ppl.errors import InferenceError
+from ppl.ir.parts import Floats
+
+from ..continuous.centring import recentre
+from ..continuous.compiling import Program
+from ..continuous.posterior import Draws, Posterior
+from ..continuous.randomness import generator, key_from
+from ..continuous.starts import starting_points
+from ..continuous.transforms import Whitening
+from ..protocol import Options
+from . import diagnostics
+from .nuts_kernel import MAX_DOUBLINGS, MAX_STRETCH, Chain, Kernel, Stretch
+from .nuts_metric import improvement
+
+CHAINS = 4
+_SCOUTS = 12  # chains with which a mixture starts, since some will settle on a poor clustering
+_FIRST_WINDOWS = (10, 10, 10, 10, 15, 20)
+_MAX_EXTRA_WINDOWS = 20
+_ACCEPTANCES = (0.85, 0.95, 0.99)  # tried in turn while there are divergences
+_MAX_DIVERGENT_SHARE = 1 / 2000
+_CHEAP = (
+    2e7  # entries evaluated in 1000 transitions, below which longer chains cost next to nothing
+)
+_MAX_DOUBLINGS_OF_DRAWS = 2
+
+
+def sample(posterior: Posterior, options: Options) -> Draws:
+    random = generator(options.seed, "nuts")
+    starts = starting_points(posterior, _SCOUTS if posterior.has_hidden else CHAINS, random)
+    with ThreadPoolExecutor(min(CHAINS, os.cpu_count() or 1)) as pool:
+        program = Program(posterior)
+        # Compiling releases the interpreter, so other slow preparations can overlap with it.
+        ready = pool.submit(lambda: (diagnostics.statistics(), program.unpacker))
+        run = _Run(program, starts, options, random, pool)
+        ready.result()
+        with np.errstate(all="ignore"):
+            run.warm_up()
+            return run.draw()
+
+
+class _Run:
+    def __init__(
+        self,
+        program: Program,
+        starts: Floats,
+        options: Options,
+        random: np.random.Generator,
+        pool: Executor,
+    ) -> None:
+        self._deadline = time.monotonic() + (options.time_limit or np.inf)
+        self._program, self._posterior = program, program.posterior
+        self._options, self._random, self._pool = options, random, pool
+        self._report("compiling", 0.0)
+        self._kernel = Kernel(program)
+        self._centring = self._posterior.uncentred()
+        identity = Whitening.diagonal(np.ones(self._posterior.size), self._posterior.dense)
+        self._chains = [Chain(start, identity, 0.1) for start in starts]
+        self._acceptance = _ACCEPTANCES[0]
+        self._warm_up_draws = self._replaced = 0
+
+    def warm_up(self) -> None:
+        for count in _FIRST_WINDOWS:
+            self._window(count)
+        for _ in range(_MAX_EXTRA_WINDOWS):
+            stretches, change = self._window(30)
+            if change < 1.5 and not any(map(_is_climbing, stretches)):
+                break
+        self._drop_stragglers(stretches)
+        for count in (40, 80):
+            self._recentre(self._window(count)[0])
+        self._window(50)
+        self._window(150)
+
+    def draw(self) -> Draws:
+        asked = self._options.samples
+        for self._acceptance in _ACCEPTANCES:
+            tuning = self._advance(100, self._acceptance)
+            self._warm_up_draws += 100
+            work = 1000 * np.mean([s.steps for s in tuning]) * self._posterior.work
+            length = -(-asked // CHAINS) if asked else 2500 if work < _CHEAP else 1000
+            can_retry = self._acceptance != _ACCEPTANCES[-1]
+            kept = self._extend(None, length, can_retry)
+            if not _diverges(kept.is_divergent, kept.is_divergent.size) or self._is_late():
+                break
+        for _ in range(0 if asked else _MAX_DOUBLINGS_OF_DRAWS):
+            if self._needs_more(kept) and not self._is_late():
+                kept = self._extend(kept, 2 * kept.steps.shape[1], False)
+        return self._result(kept)
+
+    def _advance(self, count: int, acceptance: float = 0.0) -> list[Stretch]:
+        if acceptance and self._is_late():
+            raise InferenceError("The time limit ran out before nuts had warmed up.")
+        keys = [key_from(self._random) for _ in self._chains]
+        results = list(
+            self._pool.map(
+                lambda chain, key: self._kernel.advance(
+                    chain, self._centring, key, count, acceptance
+                ),
+                self._chains,
+                keys,
+            )
+        )
+        self._chains = [chain for chain, _ in results]
+        return [stretch for _, stretch in results]
+
+    def _window(self, count: int) -> tuple[list[Stretch], float]:
+        """Tune the step size for a while, then the metric. Gives the largest change in that."""
+        stretches, changes = self._advance(count, 0.8), []
+        for at, (chain, stretch) in enumerate(zip(self._chains, stretches, strict=True)):
+            inner, change = improvement(stretch.whitened, stretch.gradients, self._posterior.dense)
+            step_size = max(chain.step_size, 0.1) if 1 < change < np.inf else chain.step_size
+            self._chains[at] = Chain(chain.position, chain.whitening.after(inner), step_size)
+            changes.append(change)
+        self._warm_up_draws += count
+        self._report("warming up", min(self._warm_up_draws / 500, 1.0))
+        return stretches, float(np.quantile(changes, 0.7, method="higher"))
+
+    def _drop_stragglers(self, stretches: list[Stretch]) -> None:
+        """Keep the chains whose modes hold a share of the mass, by Laplace's estimate of it."""
+        pairs = zip(self._chains, stretches, strict=True)
+        masses = np.array([s.log_density.mean() + c.whitening.log_determinant() for c, s in pairs])
+        good = np.flatnonzero(masses >= np.nanmax(masses) - 10 - self._posterior.size / 2)
+        self._replaced = len(masses) - len(good)
+        self._chains = [self._chains[good[at % len(good)]] for at in range(CHAINS)]
+
+    def _recentre(self, stretches: list[Stretch]) -> None:
+        if not any(site.movable for site in self._posterior.sites.values()):
+            return
+        free = np.array([stretch.positions for stretch in stretches])
+        point = self._program.points(free, self._centring)
+        centring, moved = recentre(self._posterior, free, point, self._centring)
+        before, after = (np.sqrt(draws.var(axis=1).mean(axis=0)) for draws in (free, moved))
+        changed = centring.weight != self._centring.weight
+        dense = self._posterior.dense
+        rescale = Whitening.diagonal(np.nan_to_num(after / before, nan=1.0), dense)
+        for at, chain in enumerate(self._chains):
+            whitening = rescale.after(chain.whitening)
+            if changed[:dense].any():  # the old correlations of these say nothing about the new
+                matrix = np.where(changed[:dense, None], 0.0, whitening.matrix)
+                covariance = matrix @ matrix.T + np.diag(np.where(changed, after**2, 0.0)[:dense])
+                whitening = whitening._replace(matrix=_root(covariance))
+            self._chains[at] = Chain(moved[at, -1], whitening, chain.step_size)
+        self._centring = centring
+
+    def _extend(self, kept: Stretch | None, length: int, can_retry: bool) -> Stretch:
+        """Draws of shape [chains, length, ...], or fewer if they are no use or time is up."""
+        pieces = [] if kept is None else [kept]
+        done = 0 if kept is None else kept.steps.shape[1]
+        while done < length:
+            count = min(MAX_STRETCH, length - done)
+            stretches = [
+                s._replace(whitened=s.steps, gradients=s.steps) for s in self._advance(count)
+            ]
+            pieces.append(Stretch(*map(np.array, zip(*stretches, strict=True))))
+            done += count
+            self._report("sampling", done / length)
+            divergent = np.concatenate([piece.is_divergent for piece in pieces], axis=1)
+            if self._is_late() or (can_retry and _diverges(divergent, CHAINS * length)):
+                break
+        return Stretch(*(np.concatenate(field, axis=1) for field in zip(*pieces, strict=True)))
+
+    def _needs_more(self, kept: Stretch) -> bool:
+        """Whether the chains are slow, but not so far apart that running on is hopeless."""
+        probes = np.concatenate(
+            [kept.log_density[None], np.moveaxis(kept.positions[..., :16], 2, 0)]
+        )
+        is_slow = (
+            diagnostics.effective_size(probes, "mean").min() < 2 * diagnostics.MIN_EFFECTIVE_SIZE
+        )
+        return bool(is_slow and diagnostics.r_hat(probes).max() < 1.2)
+
+    def _result(self, kept: Stretch) -> Draws:
+        divergences, complaints = int(kept.is_divergent.sum()), []
+        if _diverges(kept.is_divergent, kept.is_divergent.size):
+            complaints.append(
+                f"{divergences} of {kept.steps.size} transitions diverged, so part of the posterior "
+                "may have been missed. It has a narrow funnel or a sharp edge."
+            )
+        facts = {
+            "chains": CHAINS,
+            "warm_up": self._warm_up_draws,
+            "divergences": divergences,
+            "longest_trajectories": int((kept.steps >= 2**MAX_DOUBLINGS - 1).sum()),
+            "steps_per_draw": round(float(kept.steps.mean()), 1),
+            "chains_dropped_in_warm_up": self._replaced,
+        }
+        point = self._program.points(kept.positions, self._centring)
+        return Draws(point._replace(frames={}), kept.log_density, True, tuple(complaints), facts)
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def _report(self, stage: str, fraction: float) -> None:
+        if self._options.progress:
+            self._options.progress(stage, fraction)
+
+
+def _diverges(is_divergent: Floats, total: int) -> bool:
+    return bool(is_divergent.sum() > _MAX_DIVERGENT_SHARE * total)
+
+
+def _is_climbing(stretch: Stretch) -> bool:
+    early, late = np.array_split(stretch.log_density, 2)
+    return bool(late.mean() - early.mean() > 3 * (1 + stretch.whitened.shape[1] ** 0.5))
+
+
+def _root(covariance: Floats) -> Floats:
+    """A square root that is accurate however much the scales differ."""
+    sds = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    values, axes = np.linalg.eigh(covariance / sds / sds[:, None])
+    return np.asarray(sds[:, None] * (axes * np.sqrt(values.clip(1e-14))) @ axes.T)

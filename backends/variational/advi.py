@@ -1,0 +1,14 @@
+"""Automatic differentiation variational inference (Kucukelbir et al. 2017)."""
+
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import Query
+
+from ..protocol import Job, Options
+
+summary = "a normal approximation to params and real variables, checked by Pareto k; for large data"
+
+
+def prepare(model: ModelIR, query: Query, options: Options) -> Job:
+    from ..continuous import bayes
+
+    return bayes.prepare("advi", model, query, options)

@@ -1,0 +1,227 @@
+"""Fits a normal to a posterior by Adam, and checks it by importance sampling (Yao et al. 2018).
+
+The covariance is full on the first `posterior.dense` coordinates and diagonal on the rest. Each
+round works in the coordinates that the last one whitened, so one learning rate suits any model.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ppl.errors import InferenceError
+from ppl.ir.operators import Array
+from ppl.ir.parts import Floats
+
+from ..continuous.arrays import xp
+from ..continuous.compiling import Program, Traced, compiled
+from ..continuous.posterior import Draws, Posterior
+from ..continuous.randomness import generator, key_from, resampled
+from ..continuous.starts import starting_points
+from ..continuous.transforms import Centring, Whitening
+from ..mcmc.diagnostics import MAX_PARETO_K, pareto_smoothed
+from ..protocol import Options
+from .advi_mode import laplace
+
+BATCH = 512
+MIN_ROWS_FOR_BATCHES = 8 * BATCH
+_STEPS = 400  # in a round; the second half is averaged
+_DRAWS_PER_STEP = 4
+_MAX_ROUNDS = 25
+_SETTLED = 0.05  # root mean square change in a round, of the mean in sds and of the log sds
+_CHECK_WORK = 2e9  # entries that the importance check may evaluate
+_AT_ONCE = 100
+
+
+class Normal(NamedTuple):
+    mean: Floats
+    whitening: Whitening
+    centring: Centring
+
+
+class _Checked(NamedTuple):
+    free: Floats
+    logs: Floats
+    weights: Floats
+    pareto_k: float
+    elbo: float
+    centring: Centring
+    rounds: int
+    has_converged: bool
+
+
+def sample(posterior: Posterior, options: Options) -> Draws:
+    random = generator(options.seed, "advi")
+    starts = starting_points(posterior, 8 if posterior.has_hidden else 1, random)
+    with np.errstate(all="ignore"):
+        fitter = _Fitter(Program(posterior), options, random)
+        normal = fitter.first_guess(starts)
+        best = fitter.fit(normal)
+        if best.pareto_k > MAX_PARETO_K and any(s.movable for s in posterior.sites.values()):
+            best = max(best, fitter.fit(fitter.centred(best)), key=lambda found: found.elbo)
+    complaints = []
+    if not best.has_converged:
+        complaints.append(f"advi had not converged after {best.rounds * _STEPS} steps.")
+    size, picks = options.samples or 4000, np.arange(len(best.free))
+    if best.pareto_k <= MAX_PARETO_K:  # the weights then correct what the normal gets wrong
+        size = min(size, max(1, round(1 / (best.weights**2).sum())))
+        picks = resampled(best.weights, size, random)
+    else:
+        complaints.append(
+            f"The normal approximation is poor (Pareto k {best.pareto_k:.2f}, above "
+            f"{MAX_PARETO_K}), and its sds are probably too small. Use nuts."
+        )
+    facts = {
+        "family": "full-rank" if posterior.dense == posterior.size else "diagonal",
+        "pareto_k": round(best.pareto_k, 3) if np.isfinite(best.pareto_k) else None,
+        "steps": best.rounds * _STEPS,
+        "converged": best.has_converged,
+        "batch": BATCH if fitter.batched else None,
+    }
+    picks = picks[None, :size]
+    point = fitter.program.points(best.free[picks], best.centring)._replace(frames={})
+    return Draws(point, best.logs[picks], False, tuple(complaints), facts)
+
+
+class _Fitter:
+    def __init__(self, program: Program, options: Options, random: np.random.Generator) -> None:
+        self.program, self._options, self._random = program, options, random
+        self._deadline = time.monotonic() + (options.time_limit or np.inf)
+        self._posterior = posterior = program.posterior
+        self._full, zeros, centring = (
+            program.log_density,
+            np.zeros(posterior.size),
+            posterior.uncentred(),
+        )
+        self.batched: Traced | None = None
+        for block in (rowset.block for rowset in posterior.rowsets[:1]):
+            if block.size >= MIN_ROWS_FOR_BATCHES and not block.latent:
+                with jax.enable_x64():
+                    self.batched = Traced(posterior.log_density, zeros, centring, np.arange(BATCH))
+        data, many = self._full.data, np.zeros((_AT_ONCE, posterior.size))
+        self._gradient = compiled(jax.value_and_grad(self._full, 1), data, zeros, centring)
+        self._logs = compiled(
+            lambda data, free, centring: jax.lax.map(
+                lambda at: self._full(data, at, centring), free
+            ),
+            *(data, many, centring),
+        )
+        normal = Normal(zeros, Whitening.diagonal(zeros, posterior.dense), centring)
+        self._data = (self.batched or self._full).data
+        self._round = compiled(self._traced, self._data, normal, zeros, key_from(random), 0.1)
+
+    def first_guess(self, starts: Floats) -> Normal:
+        centring, found = self._posterior.uncentred(), []
+        for start in starts:
+            mean, whitening = laplace(
+                lambda at: self._gradient(self._full.data, at, centring),
+                start,
+                self._posterior.dense,
+            )
+            found.append((self._gradient(self._full.data, mean, centring)[0], mean, whitening))
+        _, mean, whitening = max(found, key=lambda mode: np.nan_to_num(mode[0], nan=-np.inf))
+        return Normal(mean, whitening, centring)
+
+    def centred(self, fitted: _Checked) -> Normal:
+        """A start for a fit in which every hierarchy is centred."""
+        free, posterior = fitted.free[:500].copy(), self._posterior
+        for key, frame in self.program.points(free, fitted.centring).frames.items():
+            span = posterior.sites[key].span
+            location, log_scale = (values.reshape(len(free), -1) for values in frame)
+            free[:, span] = Centring(0.0, 0.0).value(free[:, span], location, log_scale)[0]
+        whitening = Whitening.diagonal(free.std(axis=0) / 2, posterior.dense)
+        centring = Centring(np.ones(posterior.size), np.zeros(posterior.size))
+        return Normal(np.median(free, axis=0), whitening, centring)
+
+    def fit(self, normal: Normal) -> _Checked:
+        rate, previous, change, rounds = 0.05, np.inf, np.inf, 0
+        while rounds < _MAX_ROUNDS and change > _SETTLED:
+            slope = self._gradient(self._full.data, normal.mean, normal.centring)[1]
+            found = self._round(self._data, normal, slope, key_from(self._random), rate)
+            mean, inner = found["mean"], _whitening(found)
+            normal = Normal(
+                normal.mean + normal.whitening(mean), normal.whitening.after(inner), normal.centring
+            )
+            previous, change = change, float(np.sqrt(np.mean(mean**2 + found["log_sd"] ** 2)))
+            rate /= 2 if change > 0.7 * previous and change < 1 else 1  # what is left is noise
+            rounds += 1
+            if self._options.progress:
+                self._options.progress("fitting", rounds / _MAX_ROUNDS)
+            if time.monotonic() > self._deadline:
+                break
+        return self._check(normal, rounds, change <= _SETTLED)
+
+    def _check(self, normal: Normal, rounds: int, has_converged: bool) -> _Checked:
+        posterior = self._posterior
+        affordable = min(_CHECK_WORK / posterior.work, 2**25 / posterior.size, 16_000)
+        count = max(affordable, 1000, 2 * (self._options.samples or 0))
+        noise = self._random.standard_normal((int(count) // _AT_ONCE + 1, _AT_ONCE, posterior.size))
+        free = normal.mean + normal.whitening(noise)
+        logs = np.concatenate([self._logs(self._full.data, at, normal.centring) for at in free])
+        logs = np.where(np.isfinite(logs), logs, -np.inf)
+        if logs.max() == -np.inf:
+            raise InferenceError("advi found no state that fits the evidence.", hint="Use nuts.")
+        ratios = logs + (noise**2).sum(axis=-1).ravel() / 2 + normal.whitening.log_determinant()
+        weights, k = pareto_smoothed(ratios)
+        free = free.reshape(-1, posterior.size)
+        return _Checked(
+            free, logs, weights, k, float(ratios.mean()), normal.centring, rounds, has_converged
+        )
+
+    def _traced(
+        self, data: list[Array], normal: Normal, slope: Array, key: Array, rate: Array
+    ) -> Any:
+        """One round, as a change to `normal`. `slope` is the full gradient at its mean."""
+        size, dense = self._posterior.size, self._posterior.dense
+        optimiser = optax.chain(optax.zero_nans(), optax.clip(100.0), optax.adam(rate, b2=0.99))
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+
+        def gradients(z: Array, key: Array) -> Array:
+            free = normal.mean + normal.whitening(z)
+            if self.batched is None:
+                found = jax.vmap(jax.grad(self._full, 1), (None, 0, None))(
+                    data, free, normal.centring
+                )
+            else:
+                # The batch's error at the mean is known, and taking it off leaves little noise.
+                batch = jax.random.randint(key, (BATCH,), 0, self._posterior.rowsets[0].block.size)
+                of_batch = jax.vmap(jax.grad(self.batched, 1), (None, 0, None, None))
+                found = of_batch(data, jnp.vstack([normal.mean, free]), normal.centring, batch)
+                found = found[1:] - found[0] + slope
+            return normal.whitening.transposed()(found)
+
+        def loss(fit: dict[str, Array], key: Array) -> Array:
+            noise_key, batch_key = jax.random.split(key)
+            half = jax.random.normal(noise_key, (_DRAWS_PER_STEP // 2, size))
+            noise, inner = jnp.vstack([half, -half]), _whitening(fit)
+            z = fit["mean"] + inner(noise)
+            # The path derivative alone (Roeder et al. 2017), which vanishes when the fit is exact.
+            first = jax.scipy.linalg.solve_triangular(inner.matrix.T, noise[:, :dense].T).T
+            push = jnp.hstack([first, noise[:, dense:] / inner.scales])
+            pull = gradients(jax.lax.stop_gradient(z), batch_key)
+            return -(z * jax.lax.stop_gradient(pull + push)).sum() / _DRAWS_PER_STEP
+
+        def step(at: Array, carried: Any) -> Any:
+            fit, state, total = carried
+            updates, state = optimiser.update(
+                jax.grad(loss)(fit, jax.random.fold_in(key, at)), state
+            )
+            fit = optax.apply_updates(fit, updates)
+            share = (at >= _STEPS // 2) / (_STEPS // 2)
+            return fit, state, jax.tree.map(lambda old, new: old + share * new, total, fit)
+
+        fit = {
+            "mean": jnp.zeros(size),
+            "log_sd": jnp.zeros(size),
+            "lower": jnp.zeros((dense, dense)),
+        }
+        return jax.lax.fori_loop(0, _STEPS, step, (fit, optimiser.init(fit), fit))[2]
+
+
+def _whitening(fit: dict[str, Array]) -> Whitening:
+    dense, sds = len(fit["lower"]), xp.exp(fit["log_sd"])
+    lower = xp.tril(fit["lower"], -1) / max(dense, 1) ** 0.5 + np.eye(dense)
+    return Whitening(lower * sds[:dense], sds[dense:])

@@ -1,0 +1,64 @@
+"""A first normal approximation, from the mode and the curvature there."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ppl.ir.parts import Floats
+
+from ..continuous.transforms import Whitening
+
+# The log density at a point, and its gradient.
+Gradient = Callable[[Floats], tuple[float, Floats]]
+
+_ROUNDS = 6
+_STEP = 1e-4
+
+
+def laplace(gradient: Gradient, start: Floats, dense: int) -> tuple[Floats, Whitening]:
+    """Climb and whiten in turn, so that badly scaled coordinates soon stop mattering."""
+    position, whitening = start, Whitening.diagonal(np.ones(len(start)), dense)
+    for _ in range(_ROUNDS):
+        moved = _climb(gradient, position, whitening)
+        position = position + whitening(moved)
+        inner = _curvature(gradient, position, whitening)
+        whitening = whitening.after(inner)
+        if np.abs(moved).max() < 0.1 and np.abs(np.log(np.abs(inner.matrix).max())) < 0.5:
+            break
+    return position, whitening
+
+
+def _climb(gradient: Gradient, position: Floats, whitening: Whitening) -> Floats:
+    def loss(z: Floats) -> tuple[float, Floats]:
+        value, slope = gradient(position + whitening(z))
+        if not np.isfinite(value) or not np.isfinite(slope).all():
+            return 1e100, np.zeros_like(z)
+        return -value, -whitening.transposed()(slope)
+
+    start = np.zeros(len(position))
+    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+
+
+def _curvature(gradient: Gradient, position: Floats, whitening: Whitening) -> Whitening:
+    size, dense = len(position), len(whitening.matrix)
+
+    def bend(direction: Floats) -> Floats:
+        step = _STEP * whitening(direction)
+        change = gradient(position - step)[1] - gradient(position + step)[1]
+        return np.nan_to_num(whitening.transposed()(change) / (2 * _STEP), posinf=0, neginf=0)
+
+    hessian = np.array([bend(axis)[:dense] for axis in np.eye(dense, size)]).reshape(dense, dense)
+    sds = _spread(np.diag(hessian))
+    values, axes = np.linalg.eigh((hessian + hessian.T) / 2 * sds * sds[:, None])
+    matrix = sds[:, None] * (axes * _spread(values).clip(max=1e3)) @ axes.T
+    if size == dense:
+        return Whitening(matrix, np.ones(0))
+    # Hutchinson's estimate of the rest of the diagonal.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (16, size)) * (np.arange(size) >= dense)
+    diagonal = np.mean([sign * bend(sign) for sign in signs], axis=0)
+    return Whitening(matrix, _spread(diagonal[dense:]))
+
+
+def _spread(curvatures: Floats) -> Floats:
+    return np.where(curvatures != 0, np.abs(curvatures), 1.0).clip(1e-16) ** -0.5
