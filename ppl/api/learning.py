@@ -1,6 +1,6 @@
 """The methods of `Model` that take a table of data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ppl.api.base import ModelBase, find_variable
@@ -100,10 +100,12 @@ class Learning(ModelBase):
         return results.result_frame(answering.Posteriors(self._ir, options), source)
 
 
-def opened(data: object, keywords: DataKeywords) -> "tuple[DataSource, Options]":
+def opened(data: object, keywords: Mapping[str, Any]) -> "tuple[DataSource, Options]":
     from ppl.data import ReadOptions, open_data
 
-    rest: dict[str, Any] = dict(keywords)
+    rest = dict(keywords)
     reading = {name: rest.pop(name) for name in ReadOptions._fields if name in rest}
     options = options_from(**rest)
-    return open_data(data, ReadOptions(**reading)), options
+    source = open_data(data, ReadOptions(**reading))
+    source.progress = options.progress
+    return source, options

@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     columns: Sequence[Column]
     size: int
     rows_before: int
+    done: float | None = None  # roughly, the fraction of a file that is read once this is
 
 
 class RawTable(Protocol):

@@ -26,12 +26,15 @@ class ParquetFiles:
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         names, rows = [self.columns[at] for at in positions], 0
-        for path in self.paths:
+        for files_before, path in enumerate(self.paths):
+            start = rows
             with _opened(path) as file:
                 if sorted(file.schema_arrow.names) != sorted(self.columns):
                     raise DataError(f"{path} does not have the same columns as the first file.")
                 for batch in file.iter_batches(rows_in_batch(len(names)), self._groups, names):
-                    yield Batch([batch.column(name) for name in names], batch.num_rows, rows)
+                    share = (rows - start + batch.num_rows) / max(file.metadata.num_rows, 1)
+                    done = (files_before + share) / len(self.paths)
+                    yield Batch([batch.column(name) for name in names], batch.num_rows, rows, done)
                     rows += batch.num_rows
         if not rows:
             yield Batch([pa.array([], self._schema.field(at).type) for at in positions], 0, 0)

@@ -1,7 +1,7 @@
 """A table of data, read against a model."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ class DataSource:
         self._options, self._rows_before = options, rows_before
         self.name = table.name
         self.columns = table.columns
+        self.progress: Callable[[str, float], None] | None = None
         missing = [options.missing] if isinstance(options.missing, str) else options.missing
         gaps = None if missing is None else frozenset(str(text).strip() for text in missing)
         self._reader = CellReader(gaps, table.has_decimal_commas)
@@ -53,7 +54,7 @@ class DataSource:
     def chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[Rows]:
         """The rows, in one part or more. The column of the variable `ignoring` is not read."""
         positions = {name: at for name, at in self.positions(model).items() if name != ignoring}
-        for batch in self.table.batches(list(positions.values())):
+        for batch in self._batches(list(positions.values())):
             yield self._rows_of(model, batch, dict(zip(positions, batch.columns, strict=True)))
 
     def stream(self, model: ModelIR) -> Stream[Rows]:
@@ -76,7 +77,7 @@ class DataSource:
     def whole_chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[tuple[Batch, Rows]]:
         """Likewise, each with all of its columns as they came."""
         positions = {name: at for name, at in self.positions(model).items() if name != ignoring}
-        for batch in self.table.batches(range(len(self.columns))):
+        for batch in self._batches(range(len(self.columns))):
             cells = {name: batch.columns[at] for name, at in positions.items()}
             yield batch, self._rows_of(model, batch, cells)
 
@@ -128,8 +129,14 @@ class DataSource:
         )
         return f"{number}{label}"
 
+    def _batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        for batch in self.table.batches(positions):
+            yield batch
+            if self.progress and batch.done is not None:
+                self.progress(f"Reading {self.name}", batch.done)
+
     def _texts(self, positions: Mapping[str, int]) -> Iterator[tuple[str, list[str | None], Any]]:
-        for batch in self.table.batches(list(positions.values())):
+        for batch in self._batches(list(positions.values())):
             for name, column in zip(positions, batch.columns, strict=True):
                 try:
                     texts, codes = self._reader.texts(column)

@@ -52,7 +52,7 @@ class TextFile:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self._copy = Path(folder, "table.csv")
         self._warned = False
-        _copy_text(stream, self._copy, name, options.encoding)
+        self._lines = _copy_text(stream, self._copy, name, options.encoding)
         with self._copy.open(encoding="utf-8") as text:
             top = [line for line in islice(text, _LINES_TO_FIND_LAYOUT) if _END_MARK not in line]
         layout = find_layout(top, options.header)
@@ -82,7 +82,7 @@ class TextFile:
             size = int(filled.sum())
             if size:
                 last_label = cells[0][np.flatnonzero(filled)[-1]].as_py()
-            yield Batch(chosen, size, rows)
+            yield Batch(chosen, size, rows, (rows + size) / (self._lines + 1))
             rows += size
         if not ended:
             raise DataError(_OPEN_QUOTE, self._open_quote(), _QUOTE_HINT)
@@ -163,7 +163,8 @@ class TextFile:
         self._warned = True
 
 
-def _copy_text(stream: io.BufferedReader, copy: Path, name: str, encoding: str | None) -> None:
+def _copy_text(stream: io.BufferedReader, copy: Path, name: str, encoding: str | None) -> int:
+    """Returns the number of line ends."""
     source: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
     lines = 0
     try:
@@ -187,6 +188,7 @@ def _copy_text(stream: io.BufferedReader, copy: Path, name: str, encoding: str |
         raise DataError(f"{name} is not {encoding} text.", hint=_ENCODING_HINT) from None
     except (EOFError, zlib.error) as error:
         raise DataError(f"{name} cannot be unzipped: {error}.") from None
+    return lines
 
 
 def _any_filled(columns: Sequence[Any]) -> Any:

@@ -61,7 +61,7 @@ def log_evidence(model: ModelIR, rows: Rows, options: Options) -> Floats:
     """The log probability or density of each row's filled cells."""
     if not rows.size:
         return np.zeros(0)
-    logs: Floats = _engine(model).row_log_evidence(model, rows, options)
+    logs: Floats = _engine(model).row_log_evidence(model, rows, _quiet(options))
     return logs
 
 
@@ -71,7 +71,7 @@ def posteriors(
     """Rows by the levels of each discrete variable in turn; and which rows are possible."""
     if not rows.size:
         return np.zeros((0, sum(model.shape(names)))), np.ones(0, dtype=bool)
-    found = _engine(model).row_posteriors(model, rows, options, tuple(names))
+    found = _engine(model).row_posteriors(model, rows, _quiet(options), tuple(names))
     return found.probabilities, found.possible
 
 
@@ -79,7 +79,7 @@ def means(model: ModelIR, rows: Rows, name: str, options: Options) -> Floats:
     """The mean of a real or count variable given each row; NaN for an impossible row."""
     if not rows.size:
         return np.zeros(0)
-    found: Floats = backends.continuous.row_means(model, rows, (name,), options)
+    found: Floats = backends.continuous.row_means(model, rows, (name,), _quiet(options))
     return found.reshape(rows.size)
 
 
@@ -93,6 +93,11 @@ def gaps_in(rows: Rows, name: str) -> NDArray[np.bool_]:
         return np.ones(rows.size, dtype=bool)
     cells = rows.columns[name]
     return np.isnan(cells) if cells.dtype.kind == "f" else cells < 0
+
+
+def _quiet(options: Options) -> Options:
+    """Progress is measured over all the data, and not within a chunk."""
+    return options._replace(progress=None)
 
 
 def _engine(model: ModelIR) -> Any:

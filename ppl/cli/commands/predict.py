@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from ppl.api.base import find_variable
-from ppl.api.options import options_from
+from ppl.api.learning import opened
 from ppl.cli.data_options import data_argument, data_options, scheduler_option
 from ppl.cli.options import compute_options, model_argument, output_option
+from ppl.cli.output import progress_bar
 
 
 @click.command("predict")
@@ -26,16 +27,18 @@ def command(
     """Predict a variable in each row of DATA, given its other filled cells."""
     if impute == (target is not None):
         raise click.UsageError("Give either --target VAR or --impute.")
-    from ppl.data import ReadOptions, open_data, write_table
+    from ppl.data import write_table
     from ppl.formats import read_model
     from ppl.learning.answering import Impute, Job, PredictInFull
     from ppl.learning.results import result_chunks
 
-    reading = ReadOptions(*map(keywords.pop, ReadOptions._fields))
-    ir, options = read_model(model), options_from(**keywords)
-    job: Job = (
-        Impute(ir, options)
-        if impute
-        else PredictInFull(ir, find_variable(ir, target).name, options)
-    )
-    write_table(result_chunks(job, open_data(data, reading)), output)
+    ir = read_model(model)
+    with progress_bar() as progress:
+        # A bar would be drawn over the rows if both went to the terminal.
+        source, options = opened(data, {**keywords, "progress": progress if output else None})
+        job: Job = (
+            Impute(ir, options)
+            if impute
+            else PredictInFull(ir, find_variable(ir, target).name, options)
+        )
+        write_table(result_chunks(job, source), output)
