@@ -158,7 +158,7 @@ def test_tables_with_the_same_text_may_differ():
 def test_parameters():
     model = parse_model("""
         var Z[1..2] : {low, high}; var x : real; input User : {ann, bob}
-        x ~ normal(centre[Z[2]] + U[User, 2] + w[high], h)
+        x | s, centre[low] ~ normal(centre[Z[2]] + U[User, 2] + w[high], h)
         let h = exp(s)
         param s ~ flat
         param w ~ dirichlet([1, 2]); param T[Z] ~ dirichlet([1, 1])

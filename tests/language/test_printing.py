@@ -149,9 +149,10 @@ def random_number(rng, depth):
 def random_condition(rng, depth):
     if not depth:
         return rng.choice([
-            ("R", "R"), ("D in {1, 3}", "D in (1, 3)"), ("D != 2", "D != 2"), ("R = X[3]", "R == X[3]"),
-            ("S = R", "S == 'R'"), ("S > lo", "S != 'lo'"), ("S != T", "S != T"), ("2 <= D", "2 <= D"),
-            ("T = (if R then lo else S)", "T == ('lo' if R else S)"), ("any(X[1..3])", "any(X.values())"),
+            ("R", "R"), ("D in {1, 3}", "D in (1, 3)"), ("D != 2", "D != 2"), ("2 <= D", "2 <= D"),
+            ("S = R", "S == 'R'"), ("S > lo", "S != 'lo'"), ("S != T", "S != T"),
+            ("R = X[3]", "R == X[3]"), ("any(X[1..3])", "any(X.values())"),
+            ("T = (if R then lo else S)", "T == ('lo' if R else S)"),
         ])  # fmt: skip
     (a, pa), (b, pb) = random_condition(rng, depth - 1), random_condition(rng, rng.randrange(depth))
     n, pn = random_number(rng, depth - 1)

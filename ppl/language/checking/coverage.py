@@ -11,7 +11,7 @@ from ppl.ir.parts import Ints
 # For each variable: the position of a level, several of them, or None for any.
 Pattern = tuple[int | tuple[int, ...] | None, ...]
 
-_SEARCH_STEPS = 3_000_000  # coverage is NP-hard, so the search among wildcards is bounded
+_SEARCH_STEPS = 2_000_000  # coverage is NP-hard, so the search among wildcards is bounded
 
 
 class Coverage(NamedTuple):
@@ -53,9 +53,11 @@ def by_search(shape: Sequence[int], patterns: Sequence[Pattern]) -> Coverage:
         {axis: _mask(entry) for axis, entry in enumerate(pattern) if entry is not None}
         for pattern in patterns
     ]
-    search = _Search()
+    search = _Search(_SEARCH_STEPS + 100 * sum(map(len, rows)))
     gap = search.gap(everything, rows)
     decided = search.steps > 0
+    # A row that is never reached does no harm, so that search may stop short.
+    search.steps = _SEARCH_STEPS
     dead = []
     for at, row in enumerate(rows):
         region = [row.get(axis, mask) for axis, mask in enumerate(everything)]
@@ -83,8 +85,8 @@ def _mask(entry: int | tuple[int, ...]) -> int:
 
 
 class _Search:
-    def __init__(self) -> None:
-        self.steps = _SEARCH_STEPS
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
 
     def gap(self, region: list[int], rows: list[dict[int, int]]) -> tuple[int, ...] | None:
         """A combination in the region, given as a bit mask of levels, that no row covers."""

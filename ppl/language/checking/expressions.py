@@ -158,8 +158,7 @@ class Reader:
             raise self.scope.unknown(self.name_of(node), node)
         if not isinstance(symbol, Variable):
             kind = "a param" if isinstance(symbol, Parameter) else "a name for a value"
-            hint = "It can be used in any expression, without being listed."
-            raise Fault(f"{self.source.excerpt(node)} is {kind}, not a variable", node, hint)
+            raise Fault(f"{self.source.excerpt(node)} is {kind}, not a variable", node)
         return symbol
 
     def spread(self, nodes: Sequence[Node], budget: str = "members of slices") -> Iterator[Node]:

@@ -62,8 +62,7 @@ def axis_of(reader: Reader, parameter: Parameter, position: int) -> Variable:
     if key not in reader.axes:
         axes = parameter.axes
         name = axes[position].variable if position < len(axes) else None
-        own = Variable(f"{parameter.name}'s index", parameter.labels[position])
-        reader.axes[key] = own if name is None else Variable(name, own.levels)
+        reader.axes[key] = Variable(name or parameter.name, parameter.labels[position])
     return reader.axes[key]
 
 

@@ -156,7 +156,7 @@ class _Checker:
             distribution = parts.distribution(self.reader, child, line)
         except Fault:
             with self.source:  # a cycle through the listed parents can still be found
-                listed = parts.listed_variables(self.reader, line.parents)
+                listed = parts.listed_parents(self.reader, line)
                 self.parents[child.name] = [parent.name for parent in listed]
             raise
         self.parents[child.name] = distribution.parents

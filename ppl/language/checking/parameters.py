@@ -96,7 +96,7 @@ def _axis(reader: Reader, node: Node) -> Axis:
         return Axis(range_levels(reader, node, ends))
     scope = reader.scope
     if isinstance(node, Name) and node.text not in scope.symbols and node.text in scope.families:
-        members = [scope.symbols[name] for name in scope.families[node.text]]
+        members = [scope.symbols.get(name) for name in scope.families[node.text]]
         family = [member for member in members if isinstance(member, Variable)]
         if not family or any(member.levels != family[0].levels for member in family):
             raise Fault(f"the members of {node.text} do not all have the same levels", node)

@@ -14,6 +14,7 @@ from ppl.ir.parts import (
     Distribution,
     Factor,
     Feature,
+    Parameter,
     Table,
     TableFactor,
 )
@@ -26,12 +27,23 @@ from ppl.language.checking.tables import KeyedRows
 from ppl.language.parsing.builder import key_of
 from ppl.language.source import Fault, Span
 from ppl.language.spelling import number_text, quote_name
-from ppl.language.syntax import Definition, Node, PlainRow, Row, Rows, Weights, is_word, parts_of
+from ppl.language.syntax import (
+    Definition,
+    Indexed,
+    Name,
+    Node,
+    PlainRow,
+    Row,
+    Rows,
+    Weights,
+    is_word,
+    parts_of,
+)
 from ppl.limits import MAX_TABLE_ENTRIES
 
 
 def distribution(reader: Reader, child: Variable, statement: Definition) -> Distribution:
-    listed = listed_variables(reader, statement.parents)
+    listed = listed_parents(reader, statement)
     parents = tuple(parent.name for parent in listed)
     origin, node = reader.source.locate(statement.subject), statement.body
     body: Body
@@ -82,6 +94,16 @@ def factor(reader: Reader, statement: Weights) -> Factor | None:
         if rows.fits_array(1):
             return TableFactor(names, rows.array(numbers), origin)
     return CaseFactor(names, tuple(rows.keyed()), origin)
+
+
+def listed_parents(reader: Reader, statement: Definition) -> list[Variable]:
+    """The variables after `|`. Textbooks list `param`s there too, which says nothing more."""
+
+    def is_parameter(node: Node) -> bool:
+        name = node.family if isinstance(node, Indexed) else node
+        return isinstance(name, Name) and isinstance(reader.symbol_at(name), Parameter)
+
+    return listed_variables(reader, [node for node in statement.parents if not is_parameter(node)])
 
 
 def listed_variables(reader: Reader, nodes: list[Node]) -> list[Variable]:

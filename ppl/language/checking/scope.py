@@ -1,6 +1,6 @@
 """What each name in a model stands for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,7 +63,8 @@ class Scope:
         if not name:
             raise Fault("a name cannot be empty", at)
         self.symbols[name], self._places[name] = symbol, at
-        vars(self).pop("families", None)
+        if "families" in vars(self) and (member := split_member(name)):
+            self.families.setdefault(member[0], []).append(name)
 
     def place_of(self, name: str) -> Spanned:
         return self._places[name]
@@ -78,7 +79,8 @@ class Scope:
         return (symbol for symbol in self.symbols.values() if isinstance(symbol, Variable))
 
     @cached_property
-    def families(self) -> Mapping[str, list[str]]:
+    def families(self) -> dict[str, list[str]]:
+        """Built on first use, since most queries never need it."""
         members: dict[str, list[str]] = {}
         for name in self.symbols:
             if member := split_member(name):
