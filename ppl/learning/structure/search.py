@@ -17,7 +17,7 @@ from ppl.learning.structure.gaps import Completion, gaps_in
 from ppl.learning.structure.optimal import MAX_COLUMNS, optimal_graph, optimal_work
 from ppl.learning.structure.sample import Graph, Sample, members
 from ppl.learning.structure.scores import Scorer
-from ppl.learning.structure.settings import CLASSIFIERS, TREES, Search
+from ppl.learning.structure.settings import CLASSIFIERS, TREES, Criterion, Search
 from ppl.learning.structure.trees import best_tree
 from ppl.learning.structure.walk import Walk
 
@@ -25,8 +25,11 @@ MAX_SEARCH_COLUMNS = 2_000
 
 _CLIMBS = {"auto": restarted_search, "hc": hill_climb, "tabu": tabu_search}
 _EXACT_WORK = 2 * 10**9  # up to which `auto` is `exact`
-_EM_ROUNDS = 10
+# One for each round of filling gaps. Drawn cells weaken any dependence that the graph lacks, so
+# the early graphs are generous; they also strengthen any that it has, so the last ones are not.
+_FILLING_SCORES = ("aic",) * 7 + ("bic",) * 3
 
+Climb: TypeAlias = Callable[[Walk, np.random.Generator], None]
 Progress: TypeAlias = Callable[[str, float], None] | None
 
 
@@ -77,29 +80,28 @@ def _search(
     target = next((at for at, v in enumerate(variables) if v.name == search.target), 0)
     random = np.random.default_rng(search.seed)
 
-    def improve(graph: Graph, complete: Sample, method: str) -> Graph:
-        scorer = Scorer(complete, search.criterion)
-        if method in TREES:
-            shared = target if method == "tan" else None
-            return best_tree(scorer, constraints, shared, root=target)
-        if method == "exact" or (method == "auto" and optimal_work(scorer) <= _EXACT_WORK):
-            return optimal_graph(scorer, constraints)
-        walk = Walk(scorer, constraints, graph)
-        _CLIMBS[method](walk, random)
+    def climb(how: Climb, scorer: Scorer, start: Graph) -> Graph:
+        walk = Walk(scorer, constraints, start)
+        how(walk, random)
         return walk.graph
 
-    graph = constraints.required
-    if search.method != "naive-bayes":
-        if any(len(gaps) for gaps in map(gaps_in, sample.columns, sample.sizes)):
-            completion = Completion(sample, random)
-            sample = completion.sample
-            for done in range(_EM_ROUNDS):
-                if progress:
-                    progress("Filling gaps", done / _EM_ROUNDS)
-                graph = improve(graph, sample, search.method if search.method in TREES else "hc")
-                completion.redraw(graph)
-        graph = improve(graph, sample, search.method)
-    return graph, sample
+    graph, method = constraints.required, search.method
+    if method == "naive-bayes":
+        return graph, sample
+    if any(len(gaps) for gaps in map(gaps_in, sample.columns, sample.sizes)):
+        completion = Completion(sample, random)
+        sample = completion.sample
+        for done, score in enumerate(_FILLING_SCORES):
+            if progress:
+                progress("Filling gaps", done / len(_FILLING_SCORES))
+            graph = climb(hill_climb, Scorer(sample, Criterion(score)), constraints.required)
+            completion.redraw(graph)
+    scorer = Scorer(sample, search.criterion)
+    if method in TREES:
+        return best_tree(scorer, constraints, target if method == "tan" else None, target), sample
+    if method == "exact" or (method == "auto" and optimal_work(scorer) <= _EXACT_WORK):
+        return optimal_graph(scorer, constraints), sample
+    return climb(_CLIMBS[method], scorer, graph), sample
 
 
 def _units(column: Floats) -> tuple[float, float]:
