@@ -1,7 +1,7 @@
 """Other libraries read what we write.
 
-pyAgrum takes the first parent as fastest in XDSL and in UAI's BAYES files, against their
-specifications, so pgmpy checks XDSL and the BAYES check has no variable with two parents.
+pyAgrum takes the first variable as fastest in XDSL and UAI, against their specifications, so pgmpy
+checks XDSL and MARKOV files. pgmpy misreads BAYES files, so pyAgrum checks one with single parents.
 """
 
 import numpy as np
@@ -38,12 +38,19 @@ def test_pyagrum_reads_our_networks(tmp_path, marginals, text, extension):
         np.testing.assert_allclose(theirs, ours, atol=1e-7)
 
 
-def test_pyagrum_reads_our_markov_networks(tmp_path, marginals):
+def assert_product_has(factors, names, expected):
+    joint = np.prod(factors)
+    for name, ours in zip(names, expected.values(), strict=True):
+        theirs = joint.marginalize(set(names) - {name}, inplace=False).values
+        np.testing.assert_allclose(theirs / theirs.sum(), ours, atol=1e-12)
+
+
+def test_pgmpy_reads_our_markov_networks(tmp_path, marginals):
+    readwrite = pytest.importorskip("pgmpy.readwrite")
     model = parse_model(NETWORK + "factor C, B { yes, b0: 4; no, b2: 0.5; _: 1 }")
     write_model(model, tmp_path / "ours.uai")
-    engine = gum.ShaferShenoyMRFInference(gum.loadMRF(str(tmp_path / "ours.uai")))
-    for at, ours in enumerate(marginals(model).values()):
-        np.testing.assert_allclose(engine.posterior(at).toarray(), ours, atol=1e-7)
+    factors = readwrite.UAIReader(str(tmp_path / "ours.uai")).get_model().get_factors()
+    assert_product_has(factors, ["var_0", "var_1", "var_2"], marginals(model))
 
 
 def test_pgmpy_reads_our_xdsl(tmp_path, marginals):
@@ -51,7 +58,4 @@ def test_pgmpy_reads_our_xdsl(tmp_path, marginals):
     model = parse_model(NETWORK)
     write_model(model, tmp_path / "ours.xdsl")
     tables = readwrite.XDSLReader(str(tmp_path / "ours.xdsl")).get_model().get_cpds()
-    joint = np.prod([table.to_factor() for table in tables])
-    for name, ours in marginals(model).items():
-        theirs = joint.marginalize(set(model.variable) - {name}, inplace=False)
-        np.testing.assert_allclose(theirs.values, ours, atol=1e-12)
+    assert_product_has([table.to_factor() for table in tables], "ABC", marginals(model))

@@ -34,7 +34,14 @@ def write(model: ModelIR) -> Iterator[str]:
         yield " ".join(map(str, (len(part.scope), *(model.position[name] for name in part.scope))))
     for table in tables:
         yield f"\n{table.size}"
-        yield from row_texts(np.atleast_1d(table))
+        yield from map(_without_exponents, row_texts(np.atleast_1d(table)))
+
+
+def _without_exponents(row: str) -> str:
+    """Some readers, pgmpy's among them, stop at a number such as 1e-05."""
+    if "e" not in row:
+        return row
+    return " ".join(np.format_float_positional(float(word), trim="0") for word in row.split())
 
 
 def _as_factor(finding: Finding) -> Factor:
