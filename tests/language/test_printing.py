@@ -63,7 +63,7 @@ EVERYTHING = """
     var Copy : {low, high}; var Die : 1..6; var Fever : {yes, no}; input "the dose" : real
     param w ~ dirichlet([1, 2]); param T[Z] ~ dirichlet([1, 1]); param s ~ half_flat
     param ordered m[Z] ~ normal(0, s); param U[Age, 1..2] ~ student_t(3, 0, 1)
-    let h[1] = logistic(2 * x - "the dose"); let g = h[1]^2
+    let h[1] = logistic(2 * x - "the dose"); let g = h[1]^2 + x - 2 * x
     Z[1] ~ w
     for t in 2..n { Z[t] ~ T[if S[0,1] then low else Z[t - 1]] }
     S[0,1] ~ softmax([true: g, false: 0])
@@ -93,6 +93,16 @@ def test_every_construct_reloads():
     for before, after in zip(model.queries, again.queries, strict=True):
         assert (after.target, after.interventions) == (before.target, before.interventions)
         assert [f.claim for f in after.findings] == [f.claim for f in before.findings]
+
+
+def test_the_deepest_expressions_allowed_can_be_printed_and_evaluated():
+    model = parse_model(f"""
+        input x : real; let h[0] = x
+        for i in 1..50 {{ let h[i] = 2 * h[i - 1] + 1 }}
+        query E({"abs(" * 95}h[50]{")" * 95})
+    """)
+    again = parse_model(print_model(model))
+    assert Evaluator(again, {"x": 0.0})(again.queries[0].target.expression) == 2**50 - 1
 
 
 def test_examples_reload(models):

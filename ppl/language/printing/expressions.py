@@ -41,8 +41,10 @@ def outcome_text(model: ModelIR, outcome: Outcome, levels: Sequence[str]) -> str
     """An outcome where a name or a number would first be taken for one of `levels`."""
     if isinstance(outcome, Level):
         return quote_level(outcome.text)
-    is_variable = isinstance(outcome, LevelOf)
-    text = quote_name(outcome.variable) if is_variable else expression_text(model, outcome)  # type: ignore[union-attr,arg-type]
+    if isinstance(outcome, LevelOf):
+        text = quote_name(outcome.variable)
+    else:
+        text = expression_text(model, outcome)
     name = _bare_name(outcome)
     return f"({text})" if name is not None and name in levels else text
 
@@ -134,9 +136,16 @@ def _chain(model: ModelIR, operator: str, operands: Sequence[Expr]) -> _Text:
         texts[0] = expression_text(model, operands[0], PRODUCT)
     if operator != "+":
         return _Text(f" {operator} ".join(texts), binding)
-    # A product that starts with a minus is the negation of the rest, to the last bit.
-    terms = [f"- {text[1:]}" if text[0] == "-" else f"+ {text}" for text in texts[1:]]
+    terms = (_term(model, *pair) for pair in zip(operands[1:], texts[1:], strict=True))
     return _Text(" ".join([texts[0], *terms]), binding)
+
+
+def _term(model: ModelIR, term: Expr, text: str) -> str:
+    """A later term of a sum, with its sign."""
+    if isinstance(term, Apply) and term.operator == "neg":
+        return f"- {expression_text(model, term.operands[0], PRODUCT)}"
+    # A product that starts with a minus is the negation of the rest, to the last bit.
+    return f"- {text[1:]}" if text[0] == "-" else f"+ {text}"
 
 
 def _applied(model: ModelIR, expression: Apply) -> _Text:
