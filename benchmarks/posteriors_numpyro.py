@@ -1,0 +1,98 @@
+"""The models of `posteriors`, as an expert would write them in NumPyro.
+
+Hierarchies are non-centred where that helps, predictors are centred or scaled, mixtures are summed
+out, the mass matrix is dense where parameters are correlated, and the chains run in parallel.
+"""
+
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import deterministic, sample
+from numpyro.infer import MCMC, NUTS
+
+CHAINS = 4
+
+
+def flat(name: str, size: int) -> Any:
+    return sample(name, dist.ImproperUniform(dist.constraints.real, (), (size,)))
+
+
+def eight_schools(data: Any) -> None:
+    mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5))
+    theta = deterministic("theta", mu + tau * sample("_z", dist.Normal().expand([8])))
+    sample("y", dist.Normal(theta, data["sigma"]), obs=data["y"])
+
+
+def flat_regression(columns: list[Any], y: Any, sigma: Any) -> None:
+    design = np.column_stack([np.ones(len(y)), *columns])
+    q, r = np.linalg.qr(design)
+    rotated = flat("_rotated", design.shape[1]) + q.T @ y
+    deterministic("beta", np.linalg.inv(r) @ rotated)
+    sample("y", dist.Normal(q @ rotated, sigma), obs=y)
+
+
+def kidiq(data: Any) -> None:
+    sigma = sample("sigma", dist.HalfCauchy(2.5))
+    flat_regression([data["mom_hs"], data["mom_iq"]], data["kid_score"], sigma)
+
+
+def earnings(data: Any) -> None:
+    sigma = sample("sigma", dist.ImproperUniform(dist.constraints.positive, (), ()))
+    flat_regression([data["height"], data["male"]], np.log(data["earn"]), sigma)
+
+
+def sblrc(data: Any) -> None:
+    design = np.column_stack([data[f"x{k}"] for k in range(1, 6)])
+    q, r = np.linalg.qr(design)
+    rotated = flat("_rotated", 5) + q.T @ data["y"]
+    beta = deterministic("beta", np.linalg.inv(r) @ rotated)
+    numpyro.factor("prior", dist.Normal(0, 10).log_prob(beta).sum())
+    sample("y", dist.Normal(q @ rotated, sample("sigma", dist.HalfNormal(10))), obs=data["y"])
+
+
+def logistic_regression(data: Any) -> None:
+    b = sample("b", dist.Normal(0, 5).expand([3]))
+    logits = b[0] + b[1] * data["hours"] + b[2] * data["tutored"]
+    sample("passed", dist.Bernoulli(logits=logits), obs=data["passed"] * 1)
+
+
+def mixture(data: Any) -> None:
+    w = sample("w", dist.Dirichlet(jnp.ones(2)))
+    centre = sample("centre", dist.ImproperUniform(dist.constraints.ordered_vector, (), (2,)))
+    numpyro.factor("prior", dist.Normal(0, 10).log_prob(centre).sum())
+    components = dist.Normal(centre, sample("spread", dist.HalfNormal(5)))
+    sample("x", dist.MixtureSameFamily(dist.Categorical(w), components), obs=data["x"])
+
+
+def varying_intercepts(data: Any) -> None:
+    farms, farm = np.unique(data["farm"], return_inverse=True)
+    typical, between = sample("typical", dist.Normal(0, 20)), sample("between", dist.HalfNormal(5))
+    level = sample("level", dist.Normal(typical, between).expand([len(farms)]))
+    mean = level[farm] + sample("gain", dist.Normal(0, 5)) * data["fertiliser"]
+    sample("crop", dist.Normal(mean, sample("within", dist.HalfNormal(5))), obs=data["crop"])
+
+
+def run(name: str, path: str, samples: str, output: str) -> None:
+    numpyro.set_host_device_count(CHAINS)
+    data = np.genfromtxt(path, delimiter=",", names=True, dtype=None, encoding="utf-8")
+    is_correlated = name in ("logistic_regression", "mixture", "varying_intercepts")
+    kernel = NUTS(lambda: globals()[name](data), dense_mass=is_correlated)
+    chains = MCMC(
+        kernel,
+        num_warmup=500,
+        num_samples=int(samples) // CHAINS,
+        num_chains=CHAINS,
+        progress_bar=False,
+    )
+    chains.run(jax.random.key(0))
+    draws = chains.get_samples(group_by_chain=True)
+    np.savez(output, **{key: values for key, values in draws.items() if key[0] != "_"})
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])
