@@ -1,0 +1,125 @@
+"""Each form of query, as sums and maxima over a network."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats
+from ppl.ir.queries import Event, Expectation, Joint, Marginals, MostProbable, Query
+from ppl.network import Evidence, Network, Problem, problem_of
+
+from ..protocol import (
+    Assignment,
+    Cost,
+    Estimate,
+    JointTable,
+    MarginalTables,
+    Options,
+    Probability,
+    Scalar,
+)
+from .conflicts import IsPossible, impossible, refuse_undefined, undefined
+from .contraction import contraction_for
+from .given import given_of
+from .maximum import Maximum
+from .order import Scope
+from .sums import sums_for
+
+
+def possibility_test(network: Network, options: Options) -> IsPossible:
+    options = options._replace(jit="never", progress=None)
+
+    def is_possible(evidence: Sequence[Evidence]) -> bool:
+        given = given_of(evidence)
+        solution = contraction_for(network, given, (), options).solve(given, options)
+        return bool(solution.log_total[0] > -math.inf)
+
+    return is_possible
+
+
+def outputs_of(problem: Problem, query: Query) -> tuple[Scope, ...]:
+    """The scopes whose joints the answer is made from."""
+    if isinstance(query.target, Marginals):
+        return tuple(zip(problem.targets))
+    if isinstance(query.target, Joint):
+        return (problem.targets,)
+    return tuple((variable,) for variable, _ in problem.summands)
+
+
+def estimate_from(
+    problem: Problem, query: Query, spans: Mapping[str, slice], log_total: float, joints: Floats
+) -> Estimate:
+    """The answer to a query for marginals, a joint, an expectation or logZ."""
+    match query.target:
+        case Marginals():
+            return MarginalTables(_Marginals(spans, joints))
+        case Joint(names):
+            shape = [problem.network.sizes[at] for at in problem.targets]
+            return JointTable(names, joints.reshape(shape))
+        case Expectation():
+            values = np.concatenate([values for _, values in problem.summands])
+            with np.errstate(all="ignore"):
+                mean = float(values[joints > 0] @ joints[joints > 0])
+            if math.isnan(mean):
+                raise undefined("the expression")
+            return Scalar(mean)
+    return Scalar(log_total)
+
+
+class Question:
+    """Making one plans it, or raises `TooLarge`."""
+
+    def __init__(self, model: ModelIR, query: Query, options: Options) -> None:
+        self.model, self.query, self.options = model, query, options
+        self.problem = problem = problem_of(model, query)
+        self.given = given_of(problem.evidence)
+        self.sums = sums_for(problem.network, outputs_of(problem, query), options)
+        self.cost = self.sums.cost(self.given, options)
+        if isinstance(query.target, Event):
+            self.with_event = given_of(problem.evidence + problem.event)
+            self._add(self.sums.cost(self.with_event, options))
+        elif isinstance(query.target, MostProbable):
+            self.maximum = Maximum(problem.network, self.given, problem.targets, options)
+            self._add(self.maximum.cost)
+
+    def _add(self, cost: Cost) -> None:
+        self.cost = Cost(self.cost.work + cost.work, max(self.cost.memory, cost.memory))
+
+    def _is_possible(self, evidence: Sequence[Evidence]) -> bool:
+        return possibility_test(self.problem.network, self.options)(evidence)
+
+    def estimate(self) -> Estimate:
+        problem, query = self.problem, self.query
+        refuse_undefined((), problem.evidence, self._is_possible)
+        log_total, joints = self.sums.one(self.given, self.options)
+        if log_total == -math.inf:
+            raise impossible(problem.evidence, query, self._is_possible)
+        if isinstance(query.target, Event):
+            refuse_undefined(problem.evidence, problem.event, self._is_possible)
+            log_weight, _ = self.sums.one(self.with_event, self.options)
+            return Probability(min(log_weight - log_total, 0.0))
+        if isinstance(query.target, MostProbable):
+            log_weight, levels = self.maximum.find()
+            variables = self.model.variables
+            named = {variables[at].name: variables[at].levels[n] for at, n in levels.items()}
+            return Assignment(named, min(log_weight - log_total, 0.0))
+        return estimate_from(problem, query, self.sums.spans, log_total, joints)
+
+
+class _Marginals(Mapping[str, Floats]):
+    """Views are made on demand: for a small model, making them all takes as long as inference."""
+
+    def __init__(self, spans: Mapping[str, slice], flat: Floats) -> None:
+        self._spans = spans
+        self._flat = flat
+
+    def __getitem__(self, name: str) -> Floats:
+        return self._flat[self._spans[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spans)
+
+    def __len__(self) -> int:
+        return len(self._spans)

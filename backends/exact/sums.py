@@ -1,0 +1,250 @@
+"""Sums for evidence that changes from call to call, on whichever executor has paid for itself.
+
+A first call runs the dense plan, which needs no compiling. Once the calls so far have cost as much
+as a better order, a circuit or a jitted circuit would, that is built: so preparing never takes
+much longer than the work already done, or about to be. Work is counted, never timed.
+"""
+
+import math
+import sys
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl.errors import TooLarge
+from ppl.ir.operators import Array
+from ppl.ir.parts import Floats
+from ppl.network import Network
+
+from ..protocol import Cost, Options
+from .algebras import LostRange
+from .circuit import Circuit, build_circuit
+from .circuit_numpy import LayeredCircuit
+from .contraction import Contraction, contraction_for
+from .given import Given
+from .order import Scope
+from .steps import size_of
+
+if TYPE_CHECKING:
+    from .circuit_jax import JittedCircuit
+
+# In units of work, of which a core does about 300 million a second.
+_PLANNING_STEP = 15_000
+_BUILDING_STEP, _BUILDING_PRODUCT = 60_000, 10
+_NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
+_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 8000, 100, 1.2, 0.3
+_COMPILING, _IMPORTING_JAX = 6e7, 3e8
+
+_MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
+_BYTES_PER_PRODUCT = 40  # while it is
+_REPEATS = (1, 8, 64)  # that an order may be searched for
+_BLOCK_ENTRIES = 2**21  # of all the tensors of a block of rows
+
+
+def sums_for(network: Network, outputs: tuple[Scope, ...], options: Options) -> "Sums":
+    key = "sums", outputs, options.max_memory
+    return network.derived(key, lambda: Sums(network, outputs))
+
+
+def rows_per_block(contraction: Contraction, options: Options) -> int:
+    """Enough rows to spread the cost of starting each step, and few enough to fit."""
+    peak = contraction.plan.peak + len(contraction.leaves) + 1
+    return int(max(1, min(max(_BLOCK_ENTRIES // peak, 128), options.max_memory // (16 * peak))))
+
+
+class Sums:
+    """The total weight and the joint of each output, flattened one after another."""
+
+    def __init__(self, network: Network, outputs: tuple[Scope, ...]) -> None:
+        self.network = network
+        self.outputs = outputs
+        self.ends = np.cumsum([0, *(size_of(scope, network.sizes) for scope in outputs)]).tolist()
+        self.spans = {  # of the outputs that are one of the model's variables
+            network.names[scope[0]]: slice(start, end)
+            for scope, start, end in zip(outputs, self.ends, self.ends[1:], strict=False)
+            if len(scope) == 1 and scope[0] < len(network.names)
+        }
+        self._observed: set[int] = set()
+        self._compiled: _Compiled | None = None
+        self._spent = 0.0  # on dense runs since a circuit was last considered
+        self._price = 0.0  # of the next circuit
+        self._calls = 0
+        self._last: Contraction | None = None
+
+    def cost(self, given: Given, options: Options) -> Cost:
+        """Plan for one query, or raise `TooLarge`."""
+        if self._compiled and self._compiled.covers(given):
+            return self._compiled.cost
+        return self._contraction(given, options).cost
+
+    def one(self, given: Given, options: Options) -> tuple[float, Floats]:
+        compiled = self._compiled
+        if not (compiled and compiled.covers(given)):
+            compiled = self._upgraded(given, options)
+        if compiled and (answer := compiled.one(given, options)):
+            return answer
+        self._calls += 1
+        log_total, joints = self._dense(given, options)
+        return float(log_total[0]), joints[:, 0]
+
+    def many(self, given: Given, options: Options) -> tuple[Floats, Floats]:
+        """For rows of evidence, which are the last axis of both results."""
+        compiled = self._compiled
+        if not (compiled and compiled.covers(given)):
+            compiled = self._upgraded(given, options)
+        if compiled and (answer := compiled.many(given, options)):
+            log_totals, joints = answer
+            doubtful = np.flatnonzero(np.isnan(log_totals))
+            if len(doubtful):
+                log_totals[doubtful], joints[:, doubtful] = self._dense(given.at(doubtful), options)
+            return log_totals, joints
+        return self._dense(given, options)
+
+    def _contraction(self, given: Given, options: Options) -> Contraction:
+        repeats = max(each for each in _REPEATS if each <= max(4 * self._calls, given.rows, 1))
+        return contraction_for(self.network, given, self.outputs, options, repeats=repeats)
+
+    def _dense(self, given: Given, options: Options) -> tuple[Floats, Floats]:
+        contraction = self._contraction(given, options)
+        count, step = given.rows or 1, rows_per_block(contraction, options)
+        log_totals, flat = np.empty(count), np.zeros((self.ends[-1], count))
+        for start in range(0, count, step):
+            block = slice(start, start + step)
+            part = given.at(block) if given.rows else given
+            log_totals[block], joints = contraction.solve(part, options)
+            for scope, first, joint in zip(self.outputs, self.ends, joints, strict=False):
+                self._place(flat[first:, block], scope, joint, part)
+        return log_totals, flat
+
+    def _place(self, flat: Floats, scope: Scope, joint: Floats, given: Given) -> None:
+        """Write a joint at the start of `flat`, with the axes of the given variables put back."""
+        if len(scope) == 1 and scope[0] not in given.levels:
+            flat[: len(joint)] = joint
+            return
+        shape = [self.network.sizes[at] for at in scope]
+        table = flat[: math.prod(shape)].reshape(*shape, -1)
+        at = tuple(given.levels.get(variable, slice(None)) for variable in scope)
+        if any(map(np.ndim, at)):  # by row, which only single variables are
+            table[(*at, np.arange(table.shape[-1]))] = 1
+        else:
+            table[at] = joint
+
+    def _upgraded(self, given: Given, options: Options) -> "_Compiled | None":
+        """Count this call's work, and build a circuit if the work has come to pay for one."""
+        contraction = self._contraction(given, options)
+        plan = contraction.plan
+        self._observed.update(given.levels, given.weights)
+        work = contraction.cost.work
+        if contraction is not self._last:
+            work += _PLANNING_STEP * len(plan.steps)
+            self._price = max(self._price, _price_of(contraction))
+        is_first, self._last = self._last is None, contraction
+        self._spent += 0 if is_first else work
+        self._spent += plan.work * given.rows / 2
+        if given.tables or (self._spent < self._price and options.jit != "always"):
+            return None
+        blank = Given({}, {at: (np.ones(self.network.sizes[at], bool),) for at in self._observed})
+        try:
+            general = contraction_for(self.network, blank, self.outputs, options, repeats=64)
+            products = _products(general)
+            if products > min(_MOST_PRODUCTS, options.max_memory / _BYTES_PER_PRODUCT):
+                raise TooLarge("for a circuit")
+            self._price = _price_of(general)
+            if self._spent < self._price and options.jit != "always":
+                return None
+            circuit = build_circuit(general, blank)
+        except (TooLarge, LostRange):
+            self._price = math.inf
+            return None
+        self._spent = 0.0
+        self._compiled = _Compiled(circuit, work, plan.work / 2)
+        return self._compiled
+
+
+def _products(contraction: Contraction) -> float:
+    return math.inf if contraction.sliced else sum(s.recipe.work for s in contraction.plan.steps)
+
+
+def _price_of(contraction: Contraction) -> float:
+    products = _products(contraction)
+    if products > _MOST_PRODUCTS:
+        return math.inf
+    return _BUILDING_STEP * len(contraction.plan.steps) + _BUILDING_PRODUCT * products
+
+
+class _Compiled:
+    """A circuit and its executors. They answer None where the dense plan is faster or safer."""
+
+    def __init__(self, circuit: Circuit, dense_work: float, dense_row_work: float) -> None:
+        self.circuit = circuit
+        gates, layers = int(circuit.layers[-1]), len(circuit.layers)
+        self._dense_work, self._dense_row_work = dense_work, dense_row_work
+        self._numpy_work = _NUMPY_LAYER * layers + _NUMPY_GATE * gates
+        self._jitted_work = _JITTED_CALL + _JITTED_LAYER * layers + _JITTED_GATE * gates
+        self.cost = Cost(min(dense_work, self._numpy_work), 40.0 * gates)
+        self._layered: LayeredCircuit | None = None
+        self._jitted: dict[int, JittedCircuit] = {}  # by its lanes
+        self._forgone = 0.0  # the work that compiling would have saved so far
+
+    def covers(self, given: Given) -> bool:
+        known = self.circuit.spans.keys()
+        return known >= given.levels.keys() and known >= given.weights.keys() and not given.tables
+
+    def _wants_jit(self, saving: float, is_compiled: bool, options: Options) -> bool:
+        if options.jit != "auto":
+            return options.jit == "always"
+        self._forgone += max(saving, 0)
+        price = _COMPILING + (0 if "jax" in sys.modules else _IMPORTING_JAX)
+        return saving > 0 and (is_compiled or self._forgone > price)
+
+    def _jitted_with(self, lanes: int) -> "JittedCircuit":
+        if lanes not in self._jitted:
+            from .circuit_jax import JittedCircuit
+
+            self._jitted[lanes] = JittedCircuit(self.circuit, lanes)
+        return self._jitted[lanes]
+
+    def one(self, given: Given, options: Options) -> tuple[float, Floats] | None:
+        run: JittedCircuit | LayeredCircuit
+        if self._wants_jit(self.cost.work - self._jitted_work, 1 in self._jitted, options):
+            run = self._jitted_with(1)
+        elif self._numpy_work < self._dense_work:
+            run = self._layered = self._layered or LayeredCircuit(self.circuit)
+        else:
+            return None
+        inputs, log_scale = self._inputs(given, np.ones(self.circuit.inputs))
+        joints, totals = run(inputs)
+        if not (totals > self.circuit.floors).all():
+            return None
+        return sum(map(math.log, totals.tolist())) + log_scale, joints
+
+    def many(self, given: Given, options: Options) -> tuple[Floats, Floats] | None:
+        """The log total is NaN for a row that may have underflowed."""
+        saving = given.rows * (self._dense_row_work - _JITTED_ROW_GATE * self.circuit.layers[-1])
+        if not self._wants_jit(saving, any(lanes > 1 for lanes in self._jitted), options):
+            return None
+        from .circuit_jax import lanes_for
+
+        plain = all(each.dtype == bool for many in given.weights.values() for each in many)
+        blank = np.ones((self.circuit.inputs, given.rows), bool if plain else float)
+        inputs, log_scale = self._inputs(given, blank)
+        joints, totals = self._jitted_with(lanes_for(self.circuit, options.max_memory)).rows(inputs)
+        safe = np.where(totals > self.circuit.floors[:, None], totals, np.nan)
+        return np.log(safe).sum(axis=0) + log_scale, joints
+
+    def _inputs(self, given: Given, inputs: Array) -> tuple[Array, float]:
+        spans, log_scale = self.circuit.spans, self.circuit.log_scale + given.log_scale
+        for variable, level in given.levels.items():
+            start, end = spans[variable]
+            if given.rows:
+                inputs[start:end] = np.arange(end - start)[:, None] == level
+            else:
+                inputs[start:end] = 0
+                inputs[start + level] = 1
+        for variable, many in given.weights.items():
+            for weights in many:
+                if weights.dtype != bool and (top := weights.max()) > 0:
+                    weights, log_scale = weights / top, log_scale + math.log(top)
+                view = inputs[slice(*spans[variable])]
+                view *= weights[:, None] if weights.ndim < view.ndim else weights
+        return inputs, log_scale
