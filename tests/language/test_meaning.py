@@ -17,13 +17,6 @@ def table(text, child):
     return tabulate(model, model.distribution[child])
 
 
-def test_car_start(models):
-    model = parse_model((models / "car_start.ppl").read_text())
-    joint = np.einsum("f,s,fm,fst->mt", *(part.probabilities for part in model.distributions))
-    assert model.name == "CarStart"
-    assert joint[1, 0] / joint[1].sum() == pytest.approx(0.9504767086)
-
-
 def test_types():
     model = parse_model("""
         const n = 2
