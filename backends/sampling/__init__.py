@@ -1,0 +1,1 @@
+"""Samplers for discrete models. Importing one of the backends here does not import JAX."""

@@ -1,0 +1,131 @@
+"""A way to draw one variable at a time that looks ahead to all the evidence.
+
+Mini-bucket elimination (Dechter and Rish 2003; Liu and Ihler 2011) rewrites the posterior as a
+product of tables, each read when its last variable is drawn. The rewriting is exact whatever the
+limit on their size. With no limit each variable has one table, its true conditional distribution;
+under a limit some have several, and weights make up the difference.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .logtables import LogTable, entries, log_sum, product
+from .reduction import Reduced
+from .sweeps import Update
+
+MODE = [0]
+
+
+class Guide(NamedTuple):
+    updates: list[Update]  # in the order of drawing
+    log_total: float  # what the samples' weights are to be multiplied by
+
+
+def guide_for(reduced: Reduced, most_entries: int) -> Guide:
+    guide = eliminated(reduced.sizes, reduced.weighed_tables, reduced.order, most_entries)
+    return Guide(guide.updates + unweighed_updates(reduced), guide.log_total + reduced.constant)
+
+
+def unweighed_updates(reduced: Reduced) -> list[Update]:
+    own = reduced.distributions.items()
+    return [Update(at, [table]) for at, table in own if at not in reduced.weighed]
+
+
+def eliminated(
+    sizes: Sequence[int], tables: Sequence[LogTable], order: Sequence[int], most_entries: int
+) -> Guide:
+    """The guide to a product of tables, with about `most_entries` entries in all."""
+    rank = {variable: at for at, variable in enumerate(order)}
+    scopes = [table.scope for table in tables]
+    limit = largest_limit(sizes, scopes, order, most_entries)
+    buckets: dict[int, list[LogTable]] = defaultdict(list)
+    for table in tables:
+        buckets[min(table.scope, key=rank.__getitem__)].append(table)
+    updates, log_total = [], 0.0
+    for variable in order:
+        bucket = buckets.pop(variable, [LogTable((variable,), np.zeros(sizes[variable]))])
+        groups = _partition(sizes, [table.scope for table in bucket], limit)
+        parts = [product([bucket[at] for at in members], variable) for members, _ in groups]
+        messages = _messages(parts)
+        for message in messages:
+            if message.scope:
+                buckets[min(message.scope, key=rank.__getitem__)].append(message)
+            else:
+                log_total += float(message.logs)
+        updates.append(Update(variable, [*map(LogTable.over, parts, messages)]))
+    return Guide(updates[::-1], log_total)
+
+
+def _messages(parts: list[LogTable]) -> list[LogTable]:
+    """Sum the first variable out of each part, weighted by what the other parts say of it."""
+    if len(parts) == 1:
+        return [parts[0].onto(parts[0].scope[1:])]
+    beliefs = []
+    count = len(parts)
+    power = count if MODE[0] == 1 else 1
+    for part in parts:
+        logs = part.logs.reshape(len(part.logs), -1)
+        beliefs.append(log_sum(logs.T * power) / power)
+    joint = np.sum(beliefs, axis=0)
+    messages = []
+    for part, own in zip(parts, beliefs, strict=True):
+        others = LogTable(part.scope[:1], joint / power).over(LogTable(part.scope[:1], own))
+        logs = log_sum((part.logs + others.spread(part.scope)) * power) / power
+        if MODE[0] == 0 and np.isfinite(logs.max()):
+            logs = logs - logs.max()
+        messages.append(LogTable(part.scope[1:], logs))
+    return messages
+
+
+def largest_limit(
+    sizes: Sequence[int], scopes: Sequence[tuple[int, ...]], order: Sequence[int], most_entries: int
+) -> int:
+    """The largest size for one table that keeps all of them within `most_entries`."""
+    if _total_entries(sizes, scopes, order, most_entries) <= most_entries:
+        return most_entries
+    low, high = 0, most_entries.bit_length()
+    while high - low > 1:
+        middle = (low + high) // 2
+        fits = _total_entries(sizes, scopes, order, 2**middle) <= most_entries
+        low, high = (middle, high) if fits else (low, middle)
+    return 1 << low
+
+
+def _total_entries(
+    sizes: Sequence[int], scopes: Sequence[tuple[int, ...]], order: Sequence[int], limit: int
+) -> int:
+    rank = {variable: at for at, variable in enumerate(order)}
+    buckets: dict[int, list[tuple[int, ...]]] = defaultdict(list)
+    for scope in scopes:
+        buckets[min(scope, key=rank.__getitem__)].append(scope)
+    total = 0
+    for variable in order:
+        for _, union in _partition(sizes, buckets.pop(variable, []), limit):
+            total += entries(sizes, union)
+            if rest := union - {variable}:
+                buckets[min(rest, key=rank.__getitem__)].append(tuple(rest))
+    return total
+
+
+def _partition(
+    sizes: Sequence[int], scopes: list[tuple[int, ...]], limit: int
+) -> list[tuple[list[int], set[int]]]:
+    """Groups of scopes and their unions. Each scope, largest first, joins where it adds least."""
+    groups: list[tuple[list[int], set[int]]] = []
+    for at in sorted(range(len(scopes)), key=lambda at: -entries(sizes, scopes[at])):
+        growth = [entries(sizes, set(scopes[at]) - union) for _, union in groups]
+        fitting = [
+            number
+            for number, (_, union) in enumerate(groups)
+            if growth[number] == 1 or growth[number] * entries(sizes, union) <= limit
+        ]
+        if fitting:
+            members, union = groups[min(fitting, key=growth.__getitem__)]
+            members.append(at)
+            union.update(scopes[at])
+        else:
+            groups.append(([at], set(scopes[at])))
+    return groups

@@ -1,0 +1,98 @@
+"""Sequential Monte Carlo along a guide, on islands of particles that never mix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.ir.parts import Floats
+
+from .guide import Guide, guide_for
+from .logtables import log_sum
+from .packing import new_seed, power_of_two_below
+from .reduction import Reduced, State
+from .sweeps import Lanes, Sweep
+
+MOST_ENTRIES = 2**23
+_BYTES_PER_ENTRY = 20  # the table, its packed copy, and messages on their way
+_MOST_CHECKPOINTS = 1000
+
+
+class Particles:
+    """`exact` says that the guide is the posterior itself, so that all weights are equal."""
+
+    def __init__(self, sizes: Sequence[int], guide: Guide) -> None:
+        with jax.enable_x64():
+            self.sweep = Sweep(sizes, [[update] for update in guide.updates])
+        self.log_total = guide.log_total
+        uneven = [at + 1 for at, update in enumerate(guide.updates) if len(update.tables) > 1]
+        self.exact = not uneven
+        self._checkpoints = uneven[:: len(uneven) // _MOST_CHECKPOINTS + 1]
+
+    def draw(
+        self,
+        blank: State,
+        log_weights: Floats,
+        island: int,
+        generator: np.random.Generator,
+        powers: Floats | None = None,
+    ) -> tuple[State, Floats]:
+        """Particles and log weights. Each `island` in a row, on its own, is properly weighted."""
+        powers = np.ones(len(log_weights)) if powers is None else powers
+        seed, start = new_seed(generator), 0
+        with jax.enable_x64():
+            lanes = Lanes(*jax.device_put((blank, log_weights), may_alias=False))
+            for stop in self._checkpoints if island > 1 else ():
+                lanes, start = self.sweep.advance(lanes, seed, start, stop, powers, powers), stop
+                logs = np.array(lanes.log_weights).reshape(-1, island)
+                if (chosen := _resample_uneven(logs, generator)) is not None:
+                    lanes = Lanes(_columns(lanes.state, chosen), jax.device_put(logs.ravel()))
+            lanes = self.sweep.advance(lanes, seed, start, self.sweep.stages, powers, powers)
+        return np.asarray(lanes.state), np.asarray(lanes.log_weights) + self.log_total
+
+
+def particles_for(reduced: Reduced, max_memory: int, most_entries: int = MOST_ENTRIES) -> Particles:
+    most = entries_within(max_memory, most_entries)
+    return reduced.derived(
+        ("particles", most), lambda: Particles(reduced.sizes, guide_for(reduced, most))
+    )
+
+
+def entries_within(max_memory: int, most_entries: int) -> int:
+    return min(most_entries, max(max_memory * 3 // 4 // _BYTES_PER_ENTRY, 1))
+
+
+def width_within(max_memory: int, particles: Particles, lanes: int) -> int:
+    """Fewer lanes if variables have so many levels that one step would not fit."""
+    room = min(max_memory // 4, 2**27) / particles.sweep.lane_bytes
+    return max(min(lanes, power_of_two_below(room)), 1)
+
+
+def resampled(logs: Floats, count: int, generator: np.random.Generator) -> NDArray[np.intp]:
+    """Systematic resampling: `count` positions for each row of log weights, in the flat array."""
+    sums = np.exp(logs - logs.max(axis=1, keepdims=True)).cumsum(axis=1)
+    reached = np.floor(sums / sums[:, -1:] * count + 0.999999 * generator.random((len(logs), 1)))
+    copies = np.diff(reached.astype(np.intp), axis=1, prepend=0)
+    return np.repeat(np.arange(logs.size), copies.ravel())
+
+
+def _resample_uneven(logs: Floats, generator: np.random.Generator) -> NDArray[np.int32] | None:
+    """Resample the islands whose effective size is under half, evening their logs in place."""
+    island = logs.shape[1]
+    totals = log_sum(logs.T)
+    uneven = np.flatnonzero(log_sum(2 * logs.T) > 2 * totals + np.log(2 / island))
+    if not len(uneven):
+        return None
+    chosen = np.arange(logs.size, dtype=np.int32).reshape(logs.shape)
+    chosen[uneven] = chosen[uneven].ravel()[resampled(logs[uneven], island, generator)].reshape(
+        -1, island
+    )
+    logs[uneven] = totals[uneven, None] - np.log(island)
+    return chosen.ravel()
+
+
+@jax.jit
+def _columns(state: Any, chosen: Any) -> Any:
+    return jax.numpy.take(state, chosen, axis=1, mode="clip")

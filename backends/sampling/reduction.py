@@ -1,0 +1,124 @@
+"""A problem cut down to what a sampler has to draw."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import TooLarge
+from ppl.ir.graph import reachable
+from ppl.ir.memo import Memo
+from ppl.ir.parts import Floats
+from ppl.network import Problem
+
+from ..exact.order import elimination_order
+from .logtables import LogTable, entries
+
+T = TypeVar("T")
+State = NDArray[Any]  # levels, as variables by samples
+
+_ORDER_EFFORT = 1e9  # as long a search for an order as tables of this many entries would repay
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """The posterior is the product of all distributions and weights.
+
+    Relevant variables are numbered afresh, parents first. Each is fixed or has a distribution.
+    """
+
+    sizes: tuple[int, ...]
+    row: dict[int, int]  # the new number of each relevant variable
+    fixed: dict[int, int]
+    distributions: dict[int, LogTable]  # each with its own variable last
+    weights: tuple[LogTable, ...]
+    constant: float  # the log of the weights that depend on no variable
+    _memo: Memo = field(default_factory=lambda: Memo(6), init=False, repr=False)
+
+    @cached_property
+    def weighed(self) -> set[int]:
+        """The variables that weights bear on. The others follow their own distributions."""
+        starts = (variable for table in self.weights for variable in table.scope)
+        return reachable(starts, lambda variable: self.distributions[variable].scope[:-1])
+
+    @cached_property
+    def weighed_tables(self) -> list[LogTable]:
+        return [*self.weights, *(self.distributions[at] for at in sorted(self.weighed))]
+
+    @cached_property
+    def order(self) -> list[int]:
+        """An order in which to sum out the weighed variables."""
+        scopes = [table.scope for table in self.weighed_tables]
+        quick = elimination_order(self.sizes, scopes, repeats=0)
+        if quick.entries < 2**20:
+            return quick.variables
+        repeats = min(_ORDER_EFFORT / quick.entries, 10)
+        return elimination_order(self.sizes, scopes, repeats=repeats).variables
+
+    @property
+    def table_bytes(self) -> int:
+        return sum(table.logs.nbytes for table in (*self.distributions.values(), *self.weights))
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        return self._memo.get(key, build)
+
+
+def reduced(problem: Problem, max_memory: int, absorb: bool = True) -> Reduced:
+    """With `absorb`, evidence narrows its variable's distribution and weighs on the parents."""
+    relevant = problem.relevant()
+    needed = table_bytes(problem, relevant)
+    if needed > max_memory:
+        message = f"the model's own tables need {needed:,} bytes, which is over the memory limit"
+        raise TooLarge(message, hint="Raise --max-memory.")
+    seen = tuple((each.variable, each.weights.tobytes()) for each in problem.evidence)
+    recent = problem.network.derived("reductions", lambda: Memo(3))
+    return recent.get(
+        (frozenset(relevant), seen, absorb), lambda: _reduce(problem, relevant, absorb)
+    )
+
+
+def table_bytes(problem: Problem, relevant: set[int]) -> int:
+    """Of the relevant tables, written out in full and packed for a kernel."""
+    network = problem.network
+    return 16 * sum(entries(network.sizes, p.scope) for p in network.potentials_over(relevant))
+
+
+def _reduce(problem: Problem, relevant: set[int], absorb: bool) -> Reduced:
+    network = problem.network
+    kept = [variable for variable in network.order if variable in relevant]
+    row = {variable: at for at, variable in enumerate(kept)}
+    sizes = tuple(network.sizes[variable] for variable in kept)
+    seen: dict[int, Floats] = {}
+    for each in problem.evidence:
+        with np.errstate(divide="ignore"):
+            seen[row[each.variable]] = seen.get(row[each.variable], 0.0) + np.log(each.weights)
+    fixed = {at: 0 for at, size in enumerate(sizes) if size == 1}
+    if absorb:
+        fixed |= {at: int(w.argmax()) for at, w in seen.items() if (w > -np.inf).sum() <= 1}
+
+    weights = [LogTable(tuple(map(row.__getitem__, f.scope)), f.logs()) for f in network.factors]
+    distributions = {}
+    for variable, at in row.items():
+        if (own := network.distribution.get(variable)) is None:
+            table = LogTable((at,), np.zeros(sizes[at]))
+        else:
+            table = LogTable(tuple(map(row.__getitem__, own.scope)), own.logs())
+        if at in seen and absorb:
+            table = LogTable(table.scope, table.logs + seen[at])
+        elif at in seen:
+            weights.append(LogTable((at,), seen[at]))
+        table = table.given(fixed)
+        if at in fixed:
+            weights.append(table)
+            continue
+        if own is None or (at in seen and absorb):
+            weights.append(table.onto(table.scope[:-1]))
+            table = table.over(weights[-1])
+        distributions[at] = table
+    weights = [table.given(fixed) for table in weights]
+    constant = sum(float(table.logs) for table in weights if not table.scope)
+    varying = tuple(table for table in weights if table.scope)
+    return Reduced(sizes, row, fixed, distributions, varying, constant)
