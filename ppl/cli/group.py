@@ -1,6 +1,7 @@
 """Finds the commands, and turns whatever they raise or warn into messages and an exit status."""
 
 import os
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -60,6 +61,7 @@ class Commands(click.Group):
             warnings.simplefilter("always", PplWarning)
             warnings.showwarning = show
             super().invoke(ctx)
+        sys.stdout.flush()  # here, where a closed pipe or a full disk can still be handled
         return UnreliableWarning not in categories
 
 
