@@ -137,7 +137,9 @@ class Contraction:
         elif part.form == "outcome":
             tensor = Scaled(part.weights(), 0.0, 0.0, 0.0)
         else:
-            tensor = scaled(part.values) if part.form == "weights" else scaled_from_logs(part.values)
+            tensor = (
+                scaled(part.values) if part.form == "weights" else scaled_from_logs(part.values)
+            )
             _scaled_tables[part] = tensor
         if not self._is_cut[number]:
             return tensor

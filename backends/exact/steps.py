@@ -94,4 +94,6 @@ def layout_for(
         lengths[start] = -1 if variable == ROW else lengths[start] * sizes[variable]
         previous = at
     starts = sorted(lengths)
-    return Layout(tuple(map(lengths.__getitem__, starts)), tuple(map(starts.index, lengths)), merged)
+    return Layout(
+        tuple(map(lengths.__getitem__, starts)), tuple(map(starts.index, lengths)), merged
+    )

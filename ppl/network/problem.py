@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, ModelError, QueryError, TooLarge
-from ppl.ir.expressions import Apply, Expr, InLevels, Let, Number, variables_in
-from ppl.ir.graph import reachable
+from ppl.errors import ModelError, QueryError, TooLarge
+from ppl.ir.expressions import Apply, Expr, InLevels, Let, Number
 from ppl.ir.memo import Memo
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats, Table, TableFactor
@@ -22,7 +21,8 @@ from ppl.ir.queries import (
     Query,
     Target,
 )
-from ppl.network.lowering import build_network, network_of
+from ppl.network.clamps import forced_levels, needed_by
+from ppl.network.lowering import build_network, network_of, require_complete
 from ppl.network.network import Network
 from ppl.network.terms import Builder
 from ppl.network.validity import fault_in, undefined_state
@@ -61,7 +61,32 @@ class Problem(NamedTuple):
 
 def problem_of(model: ModelIR, query: Query) -> Problem:
     """Lower a query on a discrete model. Networks are reused between similar queries."""
-    findings = model.observations + query.findings
+    model.derived("is complete", lambda: require_complete(model))
+    evidence, compound = _sorted(model, model.observations + query.findings)
+    forced = forced_levels(model, query)
+    try:
+        network = _network_with(model, forced)
+        problem = _extended(model, network, compound, query.target, {})
+    except TooLarge:
+        fixed = {e.variable: e.level for e in evidence if e.level is not None} | forced
+        network = _network_for(model, query, forced, fixed)
+        problem = _extended(model, network, compound, query.target, fixed)
+    targets = _targets(model, query, evidence, forced)
+    every = (*evidence, *problem.evidence)
+    return Problem(problem.network, every, targets, problem.event, problem.summands)
+
+
+def open_problem(model: ModelIR) -> Problem:
+    """The model under its `observe`s, for rows of data to add to. Inputs are left uniform."""
+    evidence, compound = _sorted(model, model.observations)
+    problem = _extended(model, network_of(model), compound, LogZ(), {})
+    return Problem(problem.network, (*evidence, *problem.evidence))
+
+
+def _sorted(
+    model: ModelIR, findings: Iterable[Finding]
+) -> tuple[list[Evidence], tuple[Finding, ...]]:
+    """The evidence from findings on a single variable, and the other findings."""
     plain: dict[Finding, Evidence] = model.derived("plain evidence", dict)
     evidence, compound = [], []
     for finding in findings:
@@ -69,17 +94,7 @@ def problem_of(model: ModelIR, query: Query) -> Problem:
             evidence.append(known)
         else:
             compound.append(finding)
-    forced = _forced_levels(model, query, evidence)
-    try:
-        network = _network_with(model, forced)
-        problem = _extended(model, network, tuple(compound), query.target, {})
-    except TooLarge:
-        fixed = {e.variable: e.level for e in evidence if e.level is not None} | forced
-        network = _network_for(model, query, forced, fixed)
-        problem = _extended(model, network, tuple(compound), query.target, fixed)
-    targets = _targets(model, query, evidence, forced)
-    every = (*evidence, *problem.evidence)
-    return Problem(problem.network, every, targets, problem.event, problem.summands)
+    return evidence, tuple(compound)
 
 
 def _evidence(variable: int, values: Floats, text: str) -> Evidence:
@@ -107,47 +122,6 @@ def _plain_evidence(
     return evidence
 
 
-def _forced_levels(model: ModelIR, query: Query, evidence: list[Evidence]) -> dict[int, int]:
-    """The levels of variables that are set from outside: by `do`, or as inputs."""
-    forced: dict[int, int] = {}
-    for name, value in query.interventions:
-        if any(name in factor.scope for factor in model.factors):
-            raise QueryError(f"do({name} = {value}) means nothing, since {name} is in a factor")
-        level = model.variable[name].positions[str(value)]
-        if forced.setdefault(model.position[name], level) != level:
-            raise ImpossibleEvidence(f"do(...) sets {name} to two different levels")
-    inputs = model.derived("inputs", lambda: [v.name for v in model.variables if v.is_input])
-    if inputs:
-        given = {each.variable: each.level for each in evidence if each.level is not None}
-        needed = _needed(model, query)
-        for name in inputs:
-            at = model.position[name]
-            if at in given:
-                forced.setdefault(at, given[at])
-            elif at not in forced and name in needed:
-                hint = f"Add it after the bar, as in `| {name} = {model.variable[name].levels[0]}`."
-                raise QueryError(f"{name} is an input, so the query has to give it", hint=hint)
-    return forced
-
-
-def _needed(model: ModelIR, query: Query) -> set[str]:
-    """The variables that the query names or that stand in factors, and their ancestors."""
-    names = [name for factor in model.factors for name in factor.scope]
-    for claim, _ in model.observations + query.findings:
-        names += (
-            [claim.variable] if isinstance(claim, Likelihood | Measured) else variables_in(claim)
-        )
-    match query.target:
-        case Event(expression) | Expectation(expression):
-            names += variables_in(expression)
-        case LogZ():
-            pass
-        case listed:
-            names += model.variable if listed.names is None else listed.names
-    cut = {name for name, _ in query.interventions}
-    return reachable(names, lambda name: () if name in cut else model.parents(name))
-
-
 def _network_with(model: ModelIR, forced: Mapping[int, int]) -> Network:
     if not forced:
         return network_of(model)
@@ -161,7 +135,7 @@ def _network_for(
     model: ModelIR, query: Query, forced: Mapping[int, int], fixed: Mapping[int, int]
 ) -> Network:
     """A network for this query alone, since the model as a whole needs too large a table."""
-    needed = _needed(model, query)
+    needed = needed_by(model, query)
     skipped = {at for name, at in model.position.items() if name not in needed}
     network = build_network(model, forced, skipped, fixed)
     unused = skipped | set(forced)

@@ -1,0 +1,101 @@
+"""How an answer depends on the tables: for many draws of them at once, and by derivatives."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ppl.errors import ImpossibleEvidence
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats, Table
+from ppl.ir.queries import Event, MostProbable, Query
+from ppl.network import Potential, Problem, problem_of
+
+from ..protocol import Estimate, Options, Probability, Unsupported
+from .algebras import LogAlgebra
+from .conflicts import impossible
+from .given import given_of
+from .order import elimination_order
+from .plan import Planner
+from .questions import estimate_from, outputs_of, possibility_test
+from .schedule import too_large
+from .sums import sums_for
+
+
+def answers_for_tables(
+    model: ModelIR, query: Query, tables: Mapping[str, Floats], options: Options
+) -> list[Estimate]:
+    """One estimate for each draw. `tables[child]` has a first axis of draws."""
+    if isinstance(query.target, MostProbable):
+        raise Unsupported("a most probable state is not computed for many tables at once")
+    problem = problem_of(model, query)
+    in_use = _table_potentials(model, problem)
+    swapped = {in_use[name]: np.moveaxis(t, 0, -1) for name, t in tables.items() if name in in_use}
+    draws = len(next(iter(tables.values())))
+    sums = sums_for(problem.network, outputs_of(problem, query), options)
+    given = given_of(problem.evidence)._replace(rows=draws, tables=swapped)
+    log_totals, joints = sums.many(given, options)
+    if not (log_totals > -np.inf).all():
+        if not possibility_test(problem.network, options)(problem.evidence):
+            raise impossible(problem.evidence, query, possibility_test(problem.network, options))
+        raise ImpossibleEvidence("the evidence has probability 0 under some draws of the tables")
+    if isinstance(query.target, Event):
+        given = given_of(problem.evidence + problem.event)._replace(rows=draws, tables=swapped)
+        logs = np.minimum(sums.many(given, options)[0] - log_totals, 0.0)
+        return [Probability(each) for each in logs.tolist()]
+    return [
+        estimate_from(problem, query, sums.spans, log_total, column)
+        for log_total, column in zip(log_totals.tolist(), joints.T, strict=True)
+    ]
+
+
+def log_total_gradient(
+    model: ModelIR, query: Query, options: Options
+) -> tuple[float, dict[str, Floats]]:
+    """The log weight of the findings, and its derivative in each entry of each `Table`.
+
+    Evidence is multiplied in rather than sliced, and nothing is pruned, so one backward pass gives
+    the derivatives at zeros too. A table that `do` replaces has none.
+    """
+    problem = problem_of(model, query)
+    network = problem.network
+    with np.errstate(divide="ignore"):
+        leaves = [(part.scope, part.logs()) for part in network.potentials]
+        leaves += [((each.variable,), np.log(each.weights)) for each in problem.evidence]
+    leaves += [((at,), np.zeros(size)) for at, size in enumerate(network.sizes)]
+    scopes = [scope for scope, _ in leaves]
+    planner = Planner(network.sizes, scopes)
+    planner.eliminate(elimination_order(network.sizes, scopes).variables)
+    numbers = {part: number for number, part in enumerate(network.potentials)}
+    wanted = {name: numbers[part] for name, part in _table_potentials(model, problem).items()}
+    plan = planner.finish([planner.adjoint(number) for number in wanted.values()])
+    if 8 * plan.peak > options.max_memory:
+        raise too_large(8 * plan.peak, options.max_memory)
+    held = plan.run(LogAlgebra(math.inf), lambda number: leaves[number][1])
+    log_total = math.fsum(held[total].item() for total in plan.totals)
+    if log_total == -math.inf:
+        raise impossible(problem.evidence, query, possibility_test(network, options))
+    tables = (part for part in model.distributions if isinstance(part, Table))
+    gradient = {table.child: np.zeros(table.probabilities.shape) for table in tables}
+    for (name, number), tensor in zip(wanted.items(), plan.outputs, strict=True):
+        scope, logs = leaves[number]
+        adjoint = np.zeros(())
+        if tensor is not None:
+            has = plan.scopes[tensor]
+            adjoint = held[tensor].reshape([network.sizes[at] for at in has])
+            adjoint = adjoint.transpose([has.index(at) for at in scope if at in has])
+            adjoint = adjoint.reshape([network.sizes[at] if at in has else 1 for at in scope])
+        with np.errstate(over="ignore"):
+            gradient[name] += np.exp(adjoint - np.logaddexp.reduce(adjoint + logs, axis=None))
+    return log_total, gradient
+
+
+def _table_potentials(model: ModelIR, problem: Problem) -> dict[str, Potential]:
+    """The potential of each `Table` that the query has not replaced."""
+    potentials = problem.network.distribution
+    return {
+        table.child: part
+        for table in model.distributions
+        if isinstance(table, Table)
+        and (part := potentials[model.position[table.child]]).values is table.probabilities
+    }
