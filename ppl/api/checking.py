@@ -45,8 +45,8 @@ class Overview:
         if self.free_parameters is not None:
             rows.append(["Free parameters", count_text(self.free_parameters)])
         if self.exact_work is not None and self.exact_memory is not None:
-            cost = f"about {count_text(self.exact_work)} operations"
-            cost += f" in {size_text(self.exact_memory)}"
+            work = count_text(float(f"{self.exact_work:.2g}"))
+            cost = f"about {work} operations in {size_text(self.exact_memory)}"
             past = ", past the default limit" * (self.exact_memory > Options().max_memory)
             rows.append(["Exact inference", cost + past])
         # Lines break between terms, and inside one only if it fills a line.

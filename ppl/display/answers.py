@@ -75,7 +75,7 @@ def _tables(answer: Record, bar: str) -> Iterator[tuple[list[list[str]], str]]:
         errors, ends = answer.get("stderr", nothing), answer.get("interval", nothing)
         cells = _cells([row["probability"] for row in joint], errors, ends, bar)
         rows = [row["levels"] + more for row, more in zip(joint, cells, strict=True)]
-        yield [answer["variables"], *rows], ""
+        yield [[*answer["variables"], ""], *rows], ""
     if "assignment" in answer:
         yield [list(pair) for pair in answer["assignment"].items()], ""
     if "summary" in answer:

@@ -27,7 +27,8 @@ def test_a_model_never_changes(car):
 
 def test_copies_answer_alike(car, tmp_path):
     car.marginals(given={"Start": "No"})
-    car.save(tmp_path / "car.bif")
+    with pytest.warns(ppl.PplWarning, match="quer"):
+        car.save(tmp_path / "car.bif")
     ppl.convert(tmp_path / "car.bif", str(tmp_path / "car.ppl"))
     saved = ppl.load(tmp_path / "car.ppl")
     for twin in pickle.loads(pickle.dumps(car)), copy.deepcopy(car), ppl.parse(str(car)), saved:

@@ -1,5 +1,7 @@
 """`ppl examples`."""
 
+import re
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -16,11 +18,16 @@ def command(folder: Path | None) -> None:
     """List the example models, or copy them into a folder."""
     paths = examples(folder)
     if folder is None:
-        show("\n".join(columns([[path.name, _topic(path)] for path in paths])))
+        show(
+            "\n".join(
+                columns([[path.name, _topic(path)] for path in paths if path.suffix == ".ppl"])
+            )
+        )
     else:
         show(f"Copied {len(paths)} files to {folder}")
 
 
 def _topic(path: Path) -> str:
-    first_line = path.read_text("utf-8").partition("\n")[0]
-    return first_line.lstrip("# ") if first_line.startswith("#") else ""
+    """The first sentence of a model's opening comment."""
+    lines = takewhile(lambda line: line.startswith("#"), path.read_text("utf-8").splitlines())
+    return re.split(r"(?<=[.?]) ", " ".join(line.lstrip("# ") for line in lines))[0]
