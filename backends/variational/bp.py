@@ -1,0 +1,112 @@
+"""Belief propagation: sum-product, or max-product for the most probable state (Pearl 1988)."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import MostProbable, Query
+from ppl.network import Problem, problem_of
+
+from ..protocol import Answer, Assignment, Estimate, Job, Options
+from .fit import Clock, Fit
+from .graph import Ints, Outline
+from .jobs import accepted, doubted, labelled, nothing_fits, propagation_cost, require_defined
+from .questions import Conditioner, Question, conditionings, question_of
+
+if TYPE_CHECKING:
+    from .propagation import Propagation
+
+summary = "belief propagation: exact without loops, a quick approximation with them; any query"
+
+
+def prepare(model: ModelIR, query: Query, options: Options) -> Job:
+    question = question_of(problem_of(model, query), query.target, suits_trees=True)
+    return job("bp", model, question, options)
+
+
+def job(backend: str, model: ModelIR, question: Question, options: Options) -> Job:
+    outline, targets = question.outline, question.problem.targets
+    is_map = isinstance(question.target, MostProbable)
+    summed = is_map and bool(hidden_variables(outline, targets))
+    fits = question.fits() + (conditionings(outline, targets) if summed else 0)
+
+    def run() -> Answer:
+        from .propagation import Propagation
+
+        clock = Clock(backend, options)
+        require_defined(question.problem, clock)
+        propagation = Propagation(outline.build(), clock, outline.is_forest)
+        if is_map and not summed:
+            return _max_product(backend, model, question.problem, propagation)
+        return _sum_product(backend, model, question, propagation, fits)
+
+    return Job(accepted(backend, propagation_cost(outline), fits, options), run)
+
+
+def hidden_variables(outline: Outline, targets: tuple[int, ...]) -> set[int]:
+    """Those that a MAP must sum over. One that is a function of others may be maximised."""
+    known = {at for at, part in outline.network.distribution.items() if part.form == "outcome"}
+    return outline.relevant.difference(targets, outline.fixed, known)
+
+
+def assignment(
+    model: ModelIR, targets: tuple[int, ...], levels: Ints, log_probability: float | None
+) -> Assignment:
+    variables = (model.variables[at] for at in targets)
+    chosen = {each.name: each.levels[at] for each, at in zip(variables, levels, strict=True)}
+    return Assignment(chosen, log_probability)
+
+
+def _sum_product(
+    backend: str, model: ModelIR, question: Question, propagation: "Propagation", fits: int
+) -> Answer:
+    graph, clock, exact = propagation.graph, propagation.clock, propagation.is_forest
+    problem = question.problem
+    if fits == 1:
+        base = propagation.fit(graph.unary)
+    else:
+        with clock.quiet():
+            base = propagation.fit(graph.unary)
+    unproven = _may_be_impossible(backend, problem, propagation, base)
+    conditioner = Conditioner(graph, propagation.fit, clock, base, fits)
+    estimate: Estimate
+    if isinstance(question.target, MostProbable):
+        logs = conditioner.log_joint(problem.targets, graph.unary, base)
+        levels = np.array(np.unravel_index(logs.argmax(), logs.shape), np.int64)
+        estimate = assignment(model, problem.targets, levels, float(logs.max()))
+    else:
+        estimate = conditioner.estimate(question)
+    facts = {"bethe_log_z" if backend == "bp" else "elbo": base.log_total}
+    answer = labelled(backend, estimate, exact, conditioner.worst, clock, facts)
+    warning = "bp found no state that fits, so the evidence may be impossible. Try `exact`."
+    return doubted(answer, warning) if unproven else answer
+
+
+def _may_be_impossible(
+    backend: str, problem: Problem, propagation: "Propagation", fit: Fit
+) -> bool:
+    """Around a loop, messages can agree though no state fits, so one is searched for."""
+    graph = propagation.graph
+    if fit.log_total == -math.inf:
+        raise nothing_fits(backend, problem, propagation.is_forest)
+    if propagation.is_forest or not (problem.evidence or problem.network.factors):
+        return False
+    search = propagation.constraints.find(graph.unary, fit.log_marginals)
+    if search.state is None and not search.gave_up:
+        raise nothing_fits(backend, problem, False)
+    return search.gave_up
+
+
+def _max_product(
+    backend: str, model: ModelIR, problem: Problem, propagation: "Propagation"
+) -> Answer:
+    graph, clock, exact = propagation.graph, propagation.clock, propagation.is_forest
+    state, fit = propagation.best_state(graph.unary)
+    if state is None:
+        raise nothing_fits(backend, problem, exact)
+    weight = graph.log_weight(state, graph.unary)
+    chance = min(weight - propagation.fit(graph.unary).log_total, 0.0) if exact else None
+    estimate = assignment(model, problem.targets, state[list(problem.targets)], chance)
+    return labelled(backend, estimate, exact, fit, clock, {"log_weight": weight})

@@ -1,0 +1,135 @@
+"""A state of positive weight, by backtracking with arc consistency, and restarts."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.ir.parts import Floats
+
+from .fit import Clock
+from .graph import Graph, Ints
+
+_MOST_REVISIONS = 150_000  # of one table each, besides a few for every table
+
+
+class Search(NamedTuple):
+    state: Ints | None
+    gave_up: bool = False  # if not, a missing state is proof that there is none
+
+
+class Constraints:
+    """The zeros of a graph."""
+
+    def __init__(self, graph: Graph, clock: Clock) -> None:
+        self.graph, self.clock = graph, clock
+        self._hard = [table.min() == -np.inf for table in graph.tables]
+        self._touching = [[f for f in factors if self._hard[f]] for factors in graph.touching]
+        self._rows: dict[int, Ints] = {}
+        self._blame = np.array([float(len(factors)) for factors in self._touching])
+        self._revisions = 0
+
+    def find(self, unary: Floats, preference: Floats) -> Search:
+        """Each variable tries its levels in order of `preference`, which is over levels."""
+        graph, allowed = self.graph, unary > -np.inf
+        hard = [factor for factor, is_hard in enumerate(self._hard) if is_hard]
+        if graph.constant == -np.inf or not self._counts(allowed).all():
+            return Search(None)
+        preference = np.maximum(preference, -1e300)
+        greedy = self._best(allowed, preference)
+        if graph.log_weight(greedy, unary) > -np.inf:
+            return Search(greedy)
+        if not self._propagate(allowed, hard, []):
+            return Search(None)
+        self._revisions, patience = -20 * len(hard), 10.0
+        while self._revisions < _MOST_REVISIONS:
+            search = self._descend(allowed.copy(), preference, int(patience))
+            if not search.gave_up or self.clock.stops():
+                return search
+            patience *= 1.3
+        return Search(None, True)
+
+    def _descend(self, allowed: NDArray[np.bool_], preference: Floats, patience: int) -> Search:
+        """Branch where failures have been, and before any, on the likeliest level."""
+        graph = self.graph
+        trail: list[Ints] = []  # the levels struck out, in order
+        choices: list[tuple[int, int, int]] = []  # a variable, its level, and the trail's length
+        constrained = self._blame > 0
+        while (undecided := constrained & ((counts := self._counts(allowed)) > 1)).any():
+            variable = int(np.where(undecided, self._blame / counts, -1).argmax())
+            levels = graph.starts[variable] + np.flatnonzero(allowed[graph.levels(variable)])
+            level = int(levels[preference[levels].argmax()])
+            choices.append((variable, level, len(trail)))
+            struck = levels[levels != level]
+            while True:
+                allowed[struck] = False
+                trail.append(struck)
+                if self._propagate(allowed, self._touching[variable], trail):
+                    break
+                if not choices:
+                    return Search(None)
+                if (patience := patience - 1) < 0:
+                    return Search(None, True)
+                variable, level, length = choices.pop()
+                allowed[np.concatenate(trail[length:])] = True
+                del trail[length:]
+                struck = np.array([level])
+        return Search(self._best(allowed, preference))
+
+    def _propagate(
+        self, allowed: NDArray[np.bool_], factors: Iterable[int], trail: list[Ints]
+    ) -> bool:
+        """Strike out levels that some table cannot support. False if a table has no entry left."""
+        graph, pending = self.graph, dict.fromkeys(factors)
+        supported = np.zeros(len(allowed), bool)
+        while pending:
+            factor, _ = pending.popitem()
+            self._revisions += 1
+            rows = self._rows_of(factor)
+            rows = rows[:, allowed[rows].all(axis=0)]
+            if not rows.size:
+                self._blame[list(graph.scopes[factor])] += 5
+                return False
+            supported[rows] = True
+            for variable in graph.scopes[factor]:
+                levels = graph.levels(variable)
+                (struck,) = (allowed[levels] > supported[levels]).nonzero()
+                supported[levels] = False
+                if len(struck):
+                    trail.append(levels.start + struck)
+                    allowed[trail[-1]] = False
+                    pending.update(dict.fromkeys(self._touching[variable]))
+            pending.pop(factor, None)
+        return True
+
+    def _rows_of(self, factor: int) -> Ints:
+        """[variable, entry]: the levels of the entries of positive weight."""
+        if factor not in self._rows:
+            firsts = self.graph.starts[list(self.graph.scopes[factor]), None]
+            rows = firsts + np.array(np.nonzero(self.graph.tables[factor] > -np.inf))
+            self._rows[factor] = rows.astype(np.int32)
+        return self._rows[factor]
+
+    def _counts(self, allowed: NDArray[np.bool_]) -> Ints:
+        counts: Ints = np.add.reduceat(allowed, self.graph.starts[:-1], dtype=np.int64)
+        return counts
+
+    def _best(self, allowed: NDArray[np.bool_], preference: Floats) -> Ints:
+        return best_levels(self.graph, np.where(allowed, preference, -np.inf))
+
+
+def best_levels(graph: Graph, scores: Floats) -> Ints:
+    """The first level of highest score, for each variable."""
+    firsts = graph.starts[:-1]
+    is_best = scores == np.repeat(np.maximum.reduceat(scores, firsts), graph.sizes)
+    places = np.where(is_best, np.arange(len(scores)), len(scores))
+    best: Ints = np.minimum.reduceat(places, firsts) - firsts
+    return best
+
+
+def point_mass(graph: Graph, state: Ints) -> Floats:
+    """Log probabilities over levels."""
+    logs = np.full(graph.starts[-1], -np.inf)
+    logs[graph.starts[:-1] + state] = 0.0
+    return logs

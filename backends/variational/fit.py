@@ -1,0 +1,51 @@
+"""What every method here gives back, and the clock that they all watch."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+from ppl.ir.parts import Floats
+
+from ..protocol import Options
+
+
+class Fit(NamedTuple):
+    """An approximation to one distribution."""
+
+    log_marginals: Floats  # over levels
+    log_total: float  # -inf if there is provably no state of positive weight
+    sweeps: int = 0
+    change: float = 0.0  # the most that a probability moved in the last sweep
+    converged: bool = True
+
+
+Solver: TypeAlias = Callable[[Floats], Fit]  # from the log weights on single variables
+
+
+class Clock:
+    """Reports progress, and tells when the time limit has passed."""
+
+    def __init__(self, stage: str, options: Options) -> None:
+        self._stage, self._progress = stage, options.progress
+        self._end = None if options.time_limit is None else time.monotonic() + options.time_limit
+        self._done, self._quiet = 0.0, 0
+        self.cut_short = False
+
+    def stops(self, done: float = 0.0) -> bool:
+        """Whether to stop now. `done` is the fraction of the budget spent."""
+        if not self._quiet:
+            self._done = max(self._done, min(done, 1.0))
+        if self._progress:
+            self._progress(self._stage, self._done)
+        self.cut_short = self._end is not None and time.monotonic() > self._end
+        return self.cut_short
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        """For one part of a job, whose own fraction says nothing of the whole."""
+        self._quiet += 1
+        try:
+            yield
+        finally:
+            self._quiet -= 1

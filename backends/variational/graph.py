@@ -1,0 +1,192 @@
+"""A problem as a factor graph in logs, with barren variables pruned and evidence sliced away."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.ir.parts import Floats
+from ppl.network import Evidence, Network, Potential
+
+Ints: TypeAlias = NDArray[np.integer]
+Scope: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Variables keep the network's numbers. Arrays over levels hold each variable's in turn."""
+
+    sizes: tuple[int, ...]
+    unary: Floats  # over levels; a pruned variable is held at its first level
+    scopes: tuple[Scope, ...]  # each sorted, and of two variables or more
+    tables: tuple[Floats, ...]
+    constant: float = 0.0
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each variable's levels begin, and then how many levels there are."""
+        return starts_of(self.sizes)
+
+    @cached_property
+    def touching(self) -> list[list[int]]:
+        """The factors of each variable."""
+        factors: list[list[int]] = [[] for _ in self.sizes]
+        for factor, scope in enumerate(self.scopes):
+            for variable in scope:
+                factors[variable].append(factor)
+        return factors
+
+    @cached_property
+    def has_zeros(self) -> bool:
+        return any(table.min() == -np.inf for table in self.tables)
+
+    def levels(self, variable: int) -> slice:
+        return slice(self.starts[variable], self.starts[variable + 1])
+
+    def log_weight(self, state: Ints, unary: Floats) -> float:
+        levels = state.tolist()
+        pairs = zip(self.scopes, self.tables, strict=True)
+        entries = sum(table[tuple(levels[at] for at in scope)] for scope, table in pairs)
+        return float(self.constant + unary[self.starts[:-1] + state].sum() + entries)
+
+    def weighted(self, unary: Floats, variable: int, weights: Floats) -> Floats:
+        """A copy of `unary` with further weights on one variable."""
+        changed = unary.copy()
+        changed[self.levels(variable)] += log_of(weights)
+        return changed
+
+
+class Outline:
+    """The shape of a graph, known before any table is built."""
+
+    def __init__(self, network: Network, evidence: Sequence[Evidence], asked: Iterable[int]):
+        self.network, self.evidence = network, evidence
+        self.relevant = network.relevant([*asked, *(each.variable for each in evidence)])
+        self.potentials = network.potentials_over(self.relevant)
+        self.fixed = {at: 0 for at, size in enumerate(network.sizes) if size == 1}
+        for part in self.potentials:
+            if part.form == "outcome" and len(part.scope) == 1:
+                self.fixed[part.scope[0]] = int(part.values)
+        for each in evidence:
+            if np.count_nonzero(each.weights) == 1:
+                self.fixed[each.variable] = int(each.weights.argmax())
+        scopes = dict.fromkeys(self._free(part) for part in self.potentials)
+        self.scopes = [scope for scope in scopes if len(scope) > 1]
+        self.is_forest = is_forest(len(network.sizes), self.scopes)
+        self.arity = max(map(len, self.scopes), default=1)
+        self.entries = sum(math.prod(network.sizes[at] for at in scope) for scope in self.scopes)
+
+    def nonzero_entries(self) -> int:
+        """A bound on the entries with positive weight."""
+        return min(self.entries, sum(_nonzero(p) for p in self.potentials if len(p.scope) > 1))
+
+    def build(self) -> Graph:
+        """A table whose variables all lie in another is multiplied into it, which removes loops."""
+        sizes = self.network.sizes
+        starts = starts_of(sizes)
+        unary, constant = np.zeros(starts[-1]), 0.0
+        for at in set(range(len(sizes))) - self.relevant:
+            unary[starts[at] + 1 : starts[at + 1]] = -np.inf
+        for at, level in self.fixed.items():
+            if at in self.relevant:
+                unary[starts[at] : starts[at + 1]] = log_of(np.arange(sizes[at]) == level)
+        for each in self.evidence:
+            unary[starts[each.variable] : starts[each.variable + 1]] += log_of(each.weights)
+        homes = _homes(self.scopes)
+        tables = {home: np.zeros([sizes[at] for at in home]) for home in homes.values()}
+        for part in self.potentials:
+            scope, logs = self._free(part), self._sliced(part)
+            if not scope:
+                constant += float(logs)
+            elif len(scope) == 1:
+                unary[starts[scope[0]] : starts[scope[0] + 1]] += logs
+            else:
+                home = homes[scope]
+                tables[home] += logs.reshape([sizes[at] if at in scope else 1 for at in home])
+        for table in tables.values():
+            top = float(table.max())
+            constant += top
+            table -= top if top > -math.inf else 0.0
+        return Graph(sizes, unary, tuple(tables), tuple(tables.values()), constant)
+
+    def _free(self, part: Potential) -> Scope:
+        return tuple(sorted(at for at in part.scope if at not in self.fixed))
+
+    def _sliced(self, part: Potential) -> Floats:
+        """Logs over the free variables, in sorted order."""
+        index = tuple(self.fixed.get(at, slice(None)) for at in part.scope)
+        if part.form == "outcome":
+            levels = np.arange(part.shape[-1])[index[-1]]
+            logs = log_of(np.equal.outer(part.values[index[:-1]], levels))
+        else:
+            logs = part.values[index] if part.form == "logs" else log_of(part.values[index])
+        free = [at for at in part.scope if at not in self.fixed]
+        return np.transpose(logs, sorted(range(len(free)), key=free.__getitem__))
+
+
+def log_of(weights: NDArray[np.generic]) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(weights, np.float64))
+
+
+def starts_of(lengths: Sequence[int] | Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def log_totals(logs: Floats, starts: Ints) -> Floats:
+    """The log of the sum of each run of weights. No run is empty."""
+    top = np.maximum.reduceat(logs, starts[:-1])
+    top = np.where(top > -np.inf, top, 0.0)
+    totals = np.add.reduceat(np.exp(logs - np.repeat(top, np.diff(starts))), starts[:-1])
+    return log_of(totals) + top
+
+
+class Components:
+    """Union-find over variables."""
+
+    def __init__(self, count: int) -> None:
+        self._above = list(range(count))
+
+    def root(self, variable: int) -> int:
+        above = self._above
+        while above[variable] != variable:
+            above[variable] = above[above[variable]]
+            variable = above[variable]
+        return variable
+
+    def join(self, variables: Iterable[int]) -> None:
+        first, *others = map(self.root, variables)
+        for other in others:
+            self._above[other] = first
+
+
+def is_forest(count: int, scopes: Iterable[Scope]) -> bool:
+    components = Components(count)
+    for scope in scopes:
+        if len(set(map(components.root, scope))) < len(scope):
+            return False
+        components.join(scope)
+    return True
+
+
+def _homes(scopes: Iterable[Scope]) -> dict[Scope, Scope]:
+    """For each scope, one that holds it and lies in no other."""
+    homes: dict[Scope, Scope] = {}
+    wider: dict[int, list[Scope]] = {}
+    for scope in sorted(scopes, key=len, reverse=True):
+        candidates = min((wider.get(at, []) for at in scope), key=len)
+        homes[scope] = next(filter(set(scope).issubset, candidates), scope)
+        if homes[scope] is scope and len(scope) > 2:
+            for at in scope:
+                wider.setdefault(at, []).append(scope)
+    return homes
+
+
+def _nonzero(part: Potential) -> int:
+    if part.form == "outcome":
+        return part.values.size
+    return int(np.count_nonzero(part.values > (-np.inf if part.form == "logs" else 0)))

@@ -1,0 +1,107 @@
+"""What the backends here share: their costs, their errors, and how an answer is labelled."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import ImpossibleEvidence, InferenceError, PplError, QueryError, TooLarge
+from ppl.network import Evidence, Problem
+
+from ..protocol import Answer, Cost, Estimate, Options, Unsupported
+from .feasible import Constraints
+from .fit import Clock, Fit
+from .graph import Outline
+
+_TYPICAL_SWEEPS = 100
+_MOST_FITS = 10_000
+_MOST_REFITTING = 1e10  # work
+_WORK_OF_A_CALL = 10_000
+
+
+def propagation_cost(outline: Outline) -> Cost:
+    """Tables in full, and their nonzero entries with indexes on both the host and the device."""
+    entries, sizes = outline.nonzero_entries(), outline.network.sizes
+    slots = sum(sizes) + sum(sizes[at] for scope in outline.scopes for at in scope)
+    sweeps = 1 if outline.is_forest else _TYPICAL_SWEEPS
+    work = sweeps * (2 * entries * outline.arity + _WORK_OF_A_CALL)
+    return Cost(work, 16 * outline.entries + entries * (24 + 12 * outline.arity) + 96 * slots)
+
+
+def accepted(backend: str, cost: Cost, fits: int, options: Options) -> Cost:
+    """The cost of so many fits, unless it is too great."""
+    if fits > _MOST_FITS or (fits > 20 and fits * cost.work > _MOST_REFITTING):
+        hint = "Ask about fewer variables at once, or use `exact` or a sampler such as `gibbs`."
+        many = f"{fits:,}" if fits < 10**9 else "over a billion"
+        raise Unsupported(f"{backend} would have to run {many} times for this query", hint=hint)
+    if cost.memory > options.max_memory:
+        raise TooLarge(
+            f"{backend} needs about {cost.memory:,.0f} bytes of working arrays, "
+            f"and the limit is {options.max_memory:,}",
+            hint="Raise --max-memory.",
+        )
+    return Cost(fits * cost.work, cost.memory)
+
+
+def nothing_fits(backend: str, problem: Problem, exact: bool) -> PplError:
+    texts = list(dict.fromkeys(each.text for each in problem.evidence))
+    named = ", ".join(texts[:8]) + (", ..." if len(texts) > 8 else "")
+    if exact and texts:
+        return ImpossibleEvidence(f"the evidence is impossible: {named} has probability 0")
+    if exact:
+        return ImpossibleEvidence("every state is impossible: the factors give them all weight 0")
+    return InferenceError(
+        f"{backend} found no state that fits {named or 'the factors'}",
+        hint="The evidence may be impossible; `exact` can tell.",
+    )
+
+
+def require_defined(problem: Problem, clock: Clock) -> None:
+    """Refuse a query that has no value, as with 0/0, in some state that may be possible."""
+    summands = [
+        Evidence(at, 1.0 - np.isnan(values), "the expression", None, 1.0 * np.isnan(values))
+        for at, values in problem.summands
+        if np.isnan(values).any()
+    ]
+    for given in (problem.evidence, (*problem.evidence, *problem.event, *summands)):
+        lenient = [
+            each if each.undefined is None else each._replace(weights=each.weights + each.undefined)
+            for each in given
+        ]
+        for each in given if given is problem.evidence else given[len(problem.evidence) :]:
+            if each.undefined is not None:
+                trouble = Evidence(each.variable, each.undefined, each.text)
+                graph = Outline(problem.network, [*lenient, trouble], ()).build()
+                state, gave_up = Constraints(graph, clock).find(graph.unary, graph.unary)
+                if state is not None or gave_up:
+                    verb = "may have" if gave_up else "has"
+                    raise QueryError(
+                        f"{each.text} {verb} no value in some possible states, as with 0/0",
+                        hint="Rule those states out after the bar, or guard it with `if`.",
+                    )
+
+
+def labelled(
+    backend: str,
+    estimate: Estimate,
+    exact: bool,
+    worst: Fit,
+    clock: Clock,
+    diagnostics: Mapping[str, object],
+) -> Answer:
+    """Converging is no check, so an approximation is at best of unknown reliability."""
+    facts = {"converged": worst.converged, "sweeps": worst.sweeps, "last_change": worst.change}
+    if worst.converged:
+        return Answer(estimate, backend, exact, exact or None, (), {**facts, **diagnostics})
+    if clock.cut_short:
+        warning = f"{backend} had not converged at the time limit. Raise --time-limit."
+    else:
+        warning = (
+            f"{backend} did not converge: after {worst.sweeps:,} sweeps a probability still moved "
+            f"by {worst.change:.2g}. Try `exact` with more --max-memory, or `gibbs`."
+        )
+    return Answer(estimate, backend, False, False, (warning,), {**facts, **diagnostics})
+
+
+def doubted(answer: Answer, warning: str) -> Answer:
+    return replace(answer, reliable=False, warnings=(*answer.warnings, warning))

@@ -1,0 +1,127 @@
+"""Belief propagation run to a fixed point, with the Bethe estimate of logZ (Yedidia et al. 2005)."""
+
+import math
+
+import jax
+import numpy as np
+
+from ppl.ir.parts import Floats
+
+from .feasible import Constraints, point_mass
+from .fit import Clock, Fit
+from .graph import Graph, Ints, log_of, log_totals
+from .messages import Rule, sweep
+from .wiring import lay_out, layers_of, padded
+
+TOLERANCE = 1e-7
+MOST_SWEEPS = 1000
+_LEAST_SWEEPS = 60
+_MOST_WORK = 2e8  # slots read in one run
+_BLOCK = 2**14  # entries that the host handles at once
+
+
+class Propagation:
+    """Call `fit` or `best_state` again and again, with different weights on single variables."""
+
+    def __init__(self, graph: Graph, clock: Clock, is_forest: bool) -> None:
+        self.graph, self.clock, self.is_forest = graph, clock, is_forest
+        self.constraints = Constraints(graph, clock)
+        self.layout = layout = lay_out(graph, layers_of(graph, range(len(graph.sizes))))
+        self.table = np.zeros(len(layout.wiring.slots))
+        for at, factor in enumerate(layout.order):
+            logs = graph.tables[factor]
+            self.table[layout.entry_starts[at] : layout.entry_starts[at + 1]] = logs[logs > -np.inf]
+        with jax.enable_x64():
+            self._wiring, self._table = jax.device_put((layout.wiring, self.table))
+        self._spread = -sum(logs[logs > -np.inf].min(initial=0) for logs in graph.tables)
+        work = 2 * layout.wiring.slots.size
+        self.budget = int(np.clip(_MOST_WORK / work, _LEAST_SWEEPS, MOST_SWEEPS))
+
+    def fit(self, unary: Floats, most_sweeps: int = MOST_SWEEPS) -> Fit:
+        """Sum-product. If it does not settle, the marginals are averages over the last sweeps."""
+        fit, beliefs, messages = self._run(unary, False, min(most_sweeps, self.budget))
+        if fit.log_total == -math.inf:
+            return fit
+        return fit._replace(log_total=fit.log_total + self._factor_totals(beliefs, messages))
+
+    def best_state(self, unary: Floats, most_sweeps: int = MOST_SWEEPS) -> tuple[Ints | None, Fit]:
+        """Max-product. Where loops lead it to an impossible state, a search starts from there."""
+        fit, beliefs, messages = self._run(unary, True, min(most_sweeps, self.budget))
+        if fit.log_total == -math.inf:
+            return None, fit
+        chosen = point_mass(self.graph, self._decoded(beliefs, messages))
+        return self.constraints.find(unary, np.maximum(chosen, fit.log_marginals - 1)).state, fit
+
+    def _decoded(self, beliefs: Floats, messages: Floats) -> Ints:
+        """Factors choose in turn from the roots outward, so that ties are broken alike."""
+        graph, heard = self.graph, self._heard(beliefs, messages)
+        chosen: dict[int, int] = {}
+        for factor, start in zip(self.layout.order, self.layout.slot_starts, strict=False):
+            scope = graph.scopes[factor]
+            free = [at for at in scope if at not in chosen]
+            if not free:
+                continue
+            logs = graph.tables[factor][tuple(chosen.get(at, slice(None)) for at in scope)]
+            for at in scope:
+                if at not in chosen:
+                    shape = [-1 if other == at else 1 for other in free]
+                    logs = logs + heard[start : start + graph.sizes[at]].reshape(shape)
+                start += graph.sizes[at]
+            best = np.unravel_index(logs.argmax(), logs.shape)
+            chosen.update(zip(free, map(int, best), strict=True))
+        state = [
+            chosen[at] if at in chosen else beliefs[graph.levels(at)].argmax()
+            for at in range(len(graph.sizes))
+        ]
+        return np.array(state, np.int64)
+
+    def _run(self, unary: Floats, maximise: bool, budget: int) -> tuple[Fit, Floats, Floats]:
+        """The fit lacks the factors' part of its total. Also gives the beliefs and messages."""
+        graph, layout = self.graph, self.layout
+        spread = self._spread + np.abs(unary[unary > -np.inf]).sum()
+        floor = -math.inf if self.is_forest else -700.0 - float(spread)
+        weights, steps = padded(unary, 0.0), layout.layer_steps[-1]
+        messages = np.zeros(len(layout.wiring.level))
+        before, average = np.inf, np.zeros(len(unary))
+        for sweeps in range(1, budget + 1):
+            rule = Rule(_damping(sweeps, budget), floor, maximise)
+            with jax.enable_x64():
+                state = sweep(
+                    self._wiring, layout.windows, self._table, rule, steps, weights, messages
+                )
+            beliefs, messages = np.asarray(state[0])[: len(unary)], np.asarray(state[1])
+            totals = log_totals(beliefs, graph.starts)
+            total = graph.constant + float(totals.sum())
+            if total == -math.inf:
+                return Fit(beliefs, total, sweeps), beliefs, messages
+            beliefs = beliefs - np.repeat(totals, graph.sizes)
+            if self.is_forest:
+                return Fit(beliefs, total, sweeps), beliefs, messages
+            now = np.exp(np.concatenate([beliefs, messages]))
+            change, before = float(np.abs(now - before).max() / (1 - rule.damping)), now
+            if change < TOLERANCE:
+                return Fit(beliefs, total, sweeps, change), beliefs, messages
+            average += (now[: len(unary)] - average) * min(1.0, 4 / sweeps)
+            if self.clock.stops(sweeps / budget):
+                break
+        averaged = np.where(beliefs > -np.inf, log_of(np.maximum(average, 1e-300)), -np.inf)
+        return Fit(averaged, total, sweeps, min(change, 1.0), False), beliefs, messages
+
+    def _heard(self, beliefs: Floats, messages: Floats) -> Floats:
+        """What each factor hears in each slot. The last is 0, for the slot -1."""
+        at_slots = beliefs[self.layout.wiring.level]
+        heard = at_slots - np.where(messages > -np.inf, messages, 0.0)
+        heard[-1] = 0.0
+        return heard
+
+    def _factor_totals(self, beliefs: Floats, messages: Floats) -> float:
+        heard, starts = self._heard(beliefs, messages), self.layout.entry_starts
+        logs = self.table.copy()
+        for at in range(0, starts[-1], _BLOCK):
+            logs[at : at + _BLOCK] += heard[self.layout.wiring.slots[at : at + _BLOCK]].sum(axis=1)
+        return float(log_totals(logs[: starts[-1]], starts).sum())
+
+
+def _damping(sweeps: int, budget: int) -> float:
+    """None while that may be quickest, and then more and more."""
+    return 0.0 if sweeps <= 10 else 0.5 if sweeps <= budget / 3 else 0.85
