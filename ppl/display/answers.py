@@ -7,6 +7,7 @@ from ppl.display.text import columns, inert, log_probability_text, number_text, 
 
 Record: TypeAlias = Mapping[str, Any]
 
+SHOWN_DIAGNOSTICS = 4  # the JSON has them all
 BAR_WIDTH = 24
 BLOCKS = " ▏▎▍▌▋▊▉█"  # a cell, from empty to full
 HASHES = " #"
@@ -118,7 +119,7 @@ def _bar(p: float, fillings: str) -> str:
 def _statistic(key: str, value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:{ {'ess': ',.0f', 'r_hat': '.3f'}.get(key, '.5g') }}"
+    return format(value, {"ess": ",.0f", "r_hat": ".3f"}.get(key, "#.5g")).removesuffix(".")
 
 
 def _provenance(answer: Record) -> Iterator[str]:
@@ -136,4 +137,4 @@ def _provenance(answer: Record) -> Iterator[str]:
         if isinstance(value, int | float) and not isinstance(value, bool)
     ]
     if figures:
-        yield f"diagnostics: {', '.join(figures)}"
+        yield f"diagnostics: {', '.join(figures[:SHOWN_DIAGNOSTICS])}"

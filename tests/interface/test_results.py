@@ -140,7 +140,7 @@ def test_summaries_and_draws(fake_backends):
     assert result["sd"] == result["mu"]["sd"] == result.summary["mu"]["sd"] == 2
     assert set(result.to_dict()) == SHARED_KEYS | {"summary"}
     assert result.to_dict()["summary"]["mu"]["mean"] is None
-    assert "mu   nan   2   -3  0.5    3" in repr(result)
+    assert "mu   nan  2.0000  -3.0000  0.50000  3.0000" in repr(result)
     assert dict(result.to_arviz().posterior["mu"].sizes) == {"chain": 2, "draw": 10}
 
 
