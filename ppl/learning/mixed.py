@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl import backends
 from ppl.backends import Options
 from ppl.data import concatenate
 from ppl.errors import PplWarning
@@ -55,7 +54,9 @@ def fit_mixed(
     for child in formulas:
         model = _with_formula(model, child, rows, options.seed)
     if model.parameters or any(map(has_unknowns, model.parts)):
-        model = backends.continuous.fit_parameters(model, rows, options)
+        from ppl.backends import continuous
+
+        model = continuous.fit_parameters(model, rows, options)
     return model, report
 
 

@@ -79,7 +79,7 @@ def means(model: ModelIR, rows: Rows, name: str, options: Options) -> Floats:
     """The mean of a real or count variable given each row; NaN for an impossible row."""
     if not rows.size:
         return np.zeros(0)
-    found: Floats = backends.continuous.row_means(model, rows, (name,), _quiet(options))
+    found: Floats = _engine(model).row_means(model, rows, (name,), _quiet(options))
     return found.reshape(rows.size)
 
 
@@ -101,4 +101,8 @@ def _quiet(options: Options) -> Options:
 
 
 def _engine(model: ModelIR) -> Any:
-    return backends if is_discrete(model) else backends.continuous
+    if is_discrete(model):
+        return backends
+    from ppl.backends import continuous
+
+    return continuous

@@ -12,6 +12,7 @@ from ppl.errors import TooLarge
 from ppl.ir.bodies import (
     Body,
     Cases,
+    Certain,
     Choice,
     Named,
     NoisyMax,
@@ -21,7 +22,7 @@ from ppl.ir.bodies import (
     nested_bodies,
 )
 from ppl.ir.evaluate import Evaluator
-from ppl.ir.expressions import Expr, Number, parameters_in, variables_in
+from ppl.ir.expressions import Expr, Level, Number, parameters_in, variables_in
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import (
     CaseFactor,
@@ -34,8 +35,10 @@ from ppl.ir.parts import (
     Table,
     TableFactor,
 )
-from ppl.ir.weights import log_rows
+from ppl.ir.weights import log_rows, tabulate
 from ppl.limits import MAX_TABLE_ENTRIES
+
+_ENTRIES_TO_LIST = 2**16  # a larger table keeps the keys of its rows when it is refitted
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,10 @@ class Marker:
         if isinstance(part, Table):
             return part.probabilities if self.refit else None
         if not isinstance(part.body, Unknown):
-            return None
+            is_small = math.prod(self.model.shape(part.scope)) <= _ENTRIES_TO_LIST
+            return (
+                tabulate(self.model, part) if self.refit and is_small and _is_table(part) else None
+            )
         check_size(self.model, part)
         return np.full(self.model.shape(part.scope), np.nan)
 
@@ -172,6 +178,15 @@ def check_size(model: ModelIR, part: Part) -> None:
             part.origin,
             "Give it fewer parents, or use noisy_or, learn(logistic) or learn(tree).",
         )
+
+
+def _is_table(part: Conditional) -> bool:
+    """Whether a body is only keyed rows of numbers, however they are spelt, and not a rule."""
+    rows = [body for body in nested_bodies(part.body) if not isinstance(body, Cases)]
+    chancy = [
+        row for row in rows if not (isinstance(row, Certain) and isinstance(row.outcome, Level))
+    ]
+    return bool(chancy) and all(isinstance(row, Unknown) or _is_plain_row(row) for row in chancy)
 
 
 def _is_plain_row(leaf: Body) -> bool:

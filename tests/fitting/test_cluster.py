@@ -48,7 +48,8 @@ def test_a_dask_frame_gives_the_one_process_results(car, rows, client):
 
 
 def test_a_folder_and_a_scheduler(models, rows, cluster, cli, tmp_path):
-    dd.from_pandas(rows.dropna(), npartitions=3).to_parquet(tmp_path, scheduler="sync")
+    rows.dropna()[:100].to_parquet(tmp_path / "a.parquet")
+    rows.dropna()[100:].to_parquet(tmp_path / "b.parquet", row_group_size=80)
     for command in (["predict", "--target", "Start"], ["score", "--folds", 2], ["fit", "--refit"]):
         arguments = [*command, models / "car_start.ppl", tmp_path]
         spread = cli(*arguments, "--scheduler", cluster.scheduler_address)

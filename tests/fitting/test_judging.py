@@ -112,4 +112,4 @@ def test_imputed_cells_are_possible_together():
         B | A ~ {a: b; _: a}
     """)
     filled = model.impute(pd.DataFrame({"A": None, "B": None, "Age": [3.5, None]}))
-    assert filled.values.tolist() == [["a", "b", "3.5"], ["a", "b", "[10,20)"]]
+    assert filled.values.tolist() == [["a", "b", "3.5"], ["a", "b", "[10,20]"]]

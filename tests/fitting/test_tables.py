@@ -5,6 +5,7 @@ from pytest import approx
 
 import ppl
 from ppl.data import parquet, streams
+from ppl.ir.weights import tabulate
 from ppl.learning import tallies
 
 HEAD = "var A : {a, b}\nvar B : {x, y}\n"
@@ -16,7 +17,7 @@ def p(model, text):
 
 
 def tables(model):
-    return np.concatenate([part.probabilities.ravel() for part in model._ir.distributions])
+    return np.concatenate([tabulate(model._ir, part).ravel() for part in model._ir.distributions])
 
 
 @pytest.mark.parametrize(
