@@ -25,7 +25,7 @@ class Budget:
         self._work += work
         if self._options.progress:
             drawn = samples / (self._options.samples or MOST_SAMPLES)
-            done = min(max(self._work / self._most_work, drawn, self._time_used), 1.0)
+            done = min(max(self._work / self._most_work, drawn, self.time_used), 1.0)
             self._shown = max(self._shown, done)
             self._options.progress(self._stage, self._shown)
 
@@ -35,11 +35,11 @@ class Budget:
 
     @property
     def out_of_time(self) -> bool:
-        return self._time_used >= 1
+        return self.time_used >= 1
 
-    @property
-    def exhausted(self) -> bool:
-        return self.work_left <= 0 or self.out_of_time
+    def renew(self) -> None:
+        """Allow the work again, within the same time."""
+        self._work = 0.0
 
     def stop_reason(self, samples: int, precise: bool) -> str:
         if samples == self._options.samples:
@@ -49,6 +49,6 @@ class Budget:
         return "time limit" if self.out_of_time else "budget"
 
     @property
-    def _time_used(self) -> float:
+    def time_used(self) -> float:
         limit = self._options.time_limit
         return 0.0 if limit is None else (monotonic() - self._started) / max(limit, 1e-9)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .logtables import LogTable, entries, log_sum, product
+from .logtables import LogTable, Update, entries, log_sum, product
 from .reduction import Reduced
-from .sweeps import Update
 
 MODE = [0]
 
@@ -22,6 +21,10 @@ MODE = [0]
 class Guide(NamedTuple):
     updates: list[Update]  # in the order of drawing
     log_total: float  # what the samples' weights are to be multiplied by
+
+    @property
+    def exact(self) -> bool:
+        return all(len(update.tables) == 1 for update in self.updates)
 
 
 def guide_for(reduced: Reduced, most_entries: int) -> Guide:
@@ -84,18 +87,18 @@ def largest_limit(
     sizes: Sequence[int], scopes: Sequence[tuple[int, ...]], order: Sequence[int], most_entries: int
 ) -> int:
     """The largest size for one table that keeps all of them within `most_entries`."""
-    if _total_entries(sizes, scopes, order, most_entries) <= most_entries:
+    if total_entries(sizes, scopes, order, most_entries) <= most_entries:
         return most_entries
     low, high = 0, most_entries.bit_length()
     while high - low > 1:
         middle = (low + high) // 2
-        fits = _total_entries(sizes, scopes, order, 2**middle) <= most_entries
+        fits = total_entries(sizes, scopes, order, 2**middle) <= most_entries
         low, high = (middle, high) if fits else (low, middle)
     return 1 << low
 
 
-def _total_entries(
-    sizes: Sequence[int], scopes: Sequence[tuple[int, ...]], order: Sequence[int], limit: int
+def total_entries(
+    sizes: Sequence[int], scopes: Sequence[tuple[int, ...]], order: Sequence[int], limit: float
 ) -> int:
     rank = {variable: at for at, variable in enumerate(order)}
     buckets: dict[int, list[tuple[int, ...]]] = defaultdict(list)
@@ -111,7 +114,7 @@ def _total_entries(
 
 
 def _partition(
-    sizes: Sequence[int], scopes: list[tuple[int, ...]], limit: int
+    sizes: Sequence[int], scopes: list[tuple[int, ...]], limit: float
 ) -> list[tuple[list[int], set[int]]]:
     """Groups of scopes and their unions. Each scope, largest first, joins where it adds least."""
     groups: list[tuple[list[int], set[int]]] = []

@@ -36,6 +36,13 @@ class LogTable(NamedTuple):
         return LogTable(self.scope, self.logs - np.where(logs > -np.inf, logs, 0.0))
 
 
+class Update(NamedTuple):
+    """Draw a variable from the product of these tables, at the levels of the other variables."""
+
+    variable: int
+    tables: Sequence[LogTable]
+
+
 def product(tables: Iterable[LogTable], first: int) -> LogTable:
     """The product, with the variable `first` on the first axis."""
     ordered = sorted(tables, key=lambda table: table.logs.size)

@@ -28,26 +28,31 @@ class Particles:
             self.sweep = Sweep(sizes, [[update] for update in guide.updates])
         self.log_total = guide.log_total
         uneven = [at + 1 for at, update in enumerate(guide.updates) if len(update.tables) > 1]
-        self.exact = not uneven
+        self.exact = guide.exact
         self._checkpoints = uneven[:: len(uneven) // _MOST_CHECKPOINTS + 1]
 
     def draw(
         self,
         blank: State,
-        log_weights: Floats,
         island: int,
         generator: np.random.Generator,
         powers: Floats | None = None,
+        used: int | None = None,
     ) -> tuple[State, Floats]:
-        """Particles and log weights. Each `island` in a row, on its own, is properly weighted."""
-        powers = np.ones(len(log_weights)) if powers is None else powers
+        """Particles and log weights. Each `island` in a row, on its own, is properly weighted.
+
+        Only islands that lie wholly within the first `used` lanes are resampled.
+        """
+        width = blank.shape[1]
+        powers = np.ones(width) if powers is None else powers
+        whole = (used or width) // island
         seed, start = new_seed(generator), 0
         with jax.enable_x64():
-            lanes = Lanes(*jax.device_put((blank, log_weights), may_alias=False))
+            lanes = Lanes(*jax.device_put((blank, np.zeros(width)), may_alias=False))
             for stop in self._checkpoints if island > 1 else ():
                 lanes, start = self.sweep.advance(lanes, seed, start, stop, powers, powers), stop
                 logs = np.array(lanes.log_weights).reshape(-1, island)
-                if (chosen := _resample_uneven(logs, generator)) is not None:
+                if (chosen := _resample_uneven(logs, whole, generator)) is not None:
                     lanes = Lanes(_columns(lanes.state, chosen), jax.device_put(logs.ravel()))
             lanes = self.sweep.advance(lanes, seed, start, self.sweep.stages, powers, powers)
         return np.asarray(lanes.state), np.asarray(lanes.log_weights) + self.log_total
@@ -78,16 +83,19 @@ def resampled(logs: Floats, count: int, generator: np.random.Generator) -> NDArr
     return np.repeat(np.arange(logs.size), copies.ravel())
 
 
-def _resample_uneven(logs: Floats, generator: np.random.Generator) -> NDArray[np.int32] | None:
+def _resample_uneven(
+    logs: Floats, whole: int, generator: np.random.Generator
+) -> NDArray[np.int32] | None:
     """Resample the islands whose effective size is under half, evening their logs in place."""
     island = logs.shape[1]
     totals = log_sum(logs.T)
     uneven = np.flatnonzero(log_sum(2 * logs.T) > 2 * totals + np.log(2 / island))
+    uneven = uneven[uneven < whole]
     if not len(uneven):
         return None
     chosen = np.arange(logs.size, dtype=np.int32).reshape(logs.shape)
-    chosen[uneven] = chosen[uneven].ravel()[resampled(logs[uneven], island, generator)].reshape(
-        -1, island
+    chosen[uneven] = (
+        chosen[uneven].ravel()[resampled(logs[uneven], island, generator)].reshape(-1, island)
     )
     logs[uneven] = totals[uneven, None] - np.log(island)
     return chosen.ravel()

@@ -72,7 +72,7 @@ class Question:
         codes = [np.nan_to_num(2 * truth, nan=1).astype(np.int8) for _, truth in self._terms]
         return np.asarray(np.min([*map(np.take, codes, levels)], axis=0))[None]
 
-    def read(self, tally: Tally, correlated: bool) -> Reading:
+    def read(self, tally: Tally, correlated: bool, chase_rare: bool = True) -> Reading:
         """With `correlated` samples, the weights alone overstate the effective size."""
         shares, size = tally.shares(), tally.effective_size
         means, errors = shares.means, shares.stderr
@@ -82,7 +82,9 @@ class Question:
             size = min(size, float((spread[telling] / errors[telling] ** 2).min()))
         doubts = []
         if size < MIN_EFFECTIVE_SIZE - 1e-6:
-            doubts.append(f"The {tally.samples:,} samples are worth only {size:.0f} independent ones.")
+            doubts.append(
+                f"The {tally.samples:,} samples are worth only {size:.0f} independent ones."
+            )
         # A level too rare to have been seen may still have a probability of about 1 / size.
         unseen = (spread * size < 1) & self._open_cells()
         errors = np.where(errors > _ROUNDING, errors, 0.0)
@@ -94,7 +96,8 @@ class Question:
             precise = (estimate.stderr or 0) <= PRECISION
         elif self._values is not None:
             estimate, relative = self._number(self._values, shares, unseen, size)
-            precise = precise and relative <= RELATIVE_PRECISION
+            if chase_rare or isinstance(self.target, Expectation):
+                precise = precise and relative <= RELATIVE_PRECISION
             if relative > 1 / 3:
                 doubts.append(
                     "The answer turns on states that were drawn seldom or never, so it may be "

@@ -58,10 +58,6 @@ class Reduced:
         repeats = min(_ORDER_EFFORT / quick.entries, 10)
         return elimination_order(self.sizes, scopes, repeats=repeats).variables
 
-    @property
-    def table_bytes(self) -> int:
-        return sum(table.logs.nbytes for table in (*self.distributions.values(), *self.weights))
-
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         return self._memo.get(key, build)
 
@@ -69,10 +65,7 @@ class Reduced:
 def reduced(problem: Problem, max_memory: int, absorb: bool = True) -> Reduced:
     """With `absorb`, evidence narrows its variable's distribution and weighs on the parents."""
     relevant = problem.relevant()
-    needed = table_bytes(problem, relevant)
-    if needed > max_memory:
-        message = f"the model's own tables need {needed:,} bytes, which is over the memory limit"
-        raise TooLarge(message, hint="Raise --max-memory.")
+    require_room(problem, relevant, max_memory)
     seen = tuple((each.variable, each.weights.tobytes()) for each in problem.evidence)
     recent = problem.network.derived("reductions", lambda: Memo(3))
     return recent.get(
@@ -80,10 +73,14 @@ def reduced(problem: Problem, max_memory: int, absorb: bool = True) -> Reduced:
     )
 
 
-def table_bytes(problem: Problem, relevant: set[int]) -> int:
-    """Of the relevant tables, written out in full and packed for a kernel."""
+def require_room(problem: Problem, relevant: set[int], max_memory: int) -> int:
+    """The bytes of the relevant tables, written out in full and packed for a kernel."""
     network = problem.network
-    return 16 * sum(entries(network.sizes, p.scope) for p in network.potentials_over(relevant))
+    needed = 16 * sum(entries(network.sizes, p.scope) for p in network.potentials_over(relevant))
+    if needed > max_memory:
+        message = f"sampling needs {needed:,} bytes for the tables, and the limit is {max_memory:,}"
+        raise TooLarge(message, hint="Raise --max-memory.")
+    return needed
 
 
 def _reduce(problem: Problem, relevant: set[int], absorb: bool) -> Reduced:

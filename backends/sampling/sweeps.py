@@ -14,15 +14,10 @@ import numpy as np
 from ppl.ir.operators import Array
 from ppl.ir.parts import Floats
 
-from .logtables import LogTable
+from .logtables import LogTable, Update
 from .packing import Lookups, Packer, padded, uniforms
 
 _STEP_OVERHEAD = 300  # of one pass through a loop, in samples
-
-
-class Update(NamedTuple):
-    variable: int
-    tables: Sequence[LogTable]
 
 
 class _Steps(NamedTuple):

@@ -64,6 +64,18 @@ class Tally:
             sums = self.sums[starts[0] : starts[-1]].reshape(-1)
             np.add.at(sums, cells.ravel(), repeated[: cells.size])
 
+    def weigh_equally(self, counts: Floats) -> None:
+        """Say that `sums` were filled in from so many unweighted samples in each group."""
+        self.counts, self.totals = counts, counts.copy()
+        self.squares, self.scale = float(counts.sum()), 0.0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        """Pool unweighted samples."""
+        pooled = Tally(np.diff(self.starts), len(self.counts))
+        pooled.sums = self.sums + other.sums
+        pooled.weigh_equally(self.counts + other.counts)
+        return pooled
+
     @property
     def samples(self) -> int:
         return round(self.counts.sum())

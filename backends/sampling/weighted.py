@@ -18,6 +18,27 @@ from .tally import GROUPS, Tally
 MIN_EFFECTIVE_GROUPS = GROUPS // 4
 
 
+class NothingFits(InferenceError):
+    """No state that fits the evidence was found. If `certain`, the tables show there is none."""
+
+    certain = False
+
+    @classmethod
+    def among(cls, samples: int) -> "NothingFits":
+        return cls(
+            f"found no state that fits the evidence in {samples:,} samples",
+            hint="The evidence may be rare, or impossible: --backend exact can tell which. "
+            "If it is rare, try --backend smc with more --samples or a higher --max-memory.",
+        )
+
+    @classmethod
+    def at_all(cls) -> "NothingFits":
+        hint = "The model's zeros rule them all out. --backend exact names the findings at fault."
+        failure = cls("found no state that fits the evidence", hint=hint)
+        failure.certain = True
+        return failure
+
+
 class Source(NamedTuple):
     """Batches of samples. `draw` takes how many will be used, and the size of an island."""
 
@@ -33,50 +54,48 @@ class Run(NamedTuple):
     tally: Tally
     stopped: str
 
+    @property
+    def weight_doubts(self) -> tuple[str, ...]:
+        return _weight_doubts(self.tally)
 
-def run_source(source: Source, question: Question, options: Options, budget: Budget) -> Run:
-    """Draw in rounds that grow by half, so that precision is looked at only a few times."""
+
+def run_source(
+    source: Source, question: Question, options: Options, budget: Budget, chase_rare: bool = True
+) -> Run:
+    """Draw in rounds that double. With `chase_rare`, an event needs relative precision too."""
     tally, islands = Tally(question.sizes), 0
     work = source.work + 5 * source.width * len(question.variables)
-    affordable = min(budget.work_left / work * source.width, MOST_SAMPLES)
-    goal = options.samples or int(min(LEAST_SAMPLES, max(affordable // 2, source.width)))
+    batches = max(min(budget.work_left / work, MOST_SAMPLES / source.width), 1)
+    affordable = int(batches) * source.width
+    goal = options.samples or min(LEAST_SAMPLES, affordable)
     while True:
-        size = goal - tally.samples
-        island = min(power_of_two_below(size / GROUPS), source.width) if source.interacting else 1
+        planned = goal - tally.samples
         while tally.samples < goal and not (tally.samples and budget.out_of_time):
             used = min(goal - tally.samples, source.width)
-            if options.time_limit is not None:  # so that every group has a sample when time is up
-                island = min(power_of_two_below(min(size, max(tally.samples, used)) / GROUPS), used)
-                island = power_of_two_below(island) if source.interacting else 1
-            state, log_weights = source.draw(used, island)
+            if options.time_limit is not None:  # so that all groups have samples when time is up
+                planned = min(goal, max(tally.samples, used))
+            island = min(power_of_two_below(planned / GROUPS), source.width)
+            island = island if source.interacting else 1
+            state, logs = source.draw(used, island)
             groups = (islands + np.arange(used) // island) % GROUPS
-            tally.add(question.features(source.reduced, state[:, :used]), log_weights[:used], groups)
+            tally.add(question.features(source.reduced, state[:, :used]), logs[:used], groups)
             islands += -(-used // island)
             budget.spend(work, tally.samples)
-        reading = question.read(tally, source.interacting) if tally.squares else None
-        precise = reading is not None and reading.precise and not _collapsed(tally)
-        if precise or options.samples or budget.out_of_time or goal + source.width > affordable:
+        reading = question.read(tally, source.interacting, chase_rare) if tally.squares else None
+        precise = reading is not None and reading.precise and not _weight_doubts(tally)
+        if precise or options.samples or budget.out_of_time or goal >= affordable:
             break
-        goal = int(min(2 * goal if 3 * goal < affordable else affordable, affordable))
-        goal = max(goal // source.width * source.width, tally.samples + source.width)
+        goal = 2 * goal if 3 * goal < affordable else affordable
     if reading is None:
-        raise nothing_fits(f"none of {tally.samples:,} samples")
-    if _collapsed(tally):
-        doubt = "A few samples carry nearly all the weight, so the standard errors are too small."
-        reading = reading._replace(doubts=(doubt, *reading.doubts))
+        raise NothingFits.among(tally.samples)
+    reading = reading._replace(doubts=_weight_doubts(tally) + reading.doubts)
     return Run(reading, tally, budget.stop_reason(tally.samples, precise))
 
 
-def _collapsed(tally: Tally) -> bool:
-    return tally.effective_groups < min(MIN_EFFECTIVE_GROUPS, tally.samples / 4)
-
-
-def nothing_fits(tried: str) -> InferenceError:
-    return InferenceError(
-        f"found no state that fits the evidence: {tried} did",
-        hint="The evidence may be rare, or impossible. --backend exact can tell which; "
-        "--backend smc or more --samples may find a state.",
-    )
+def _weight_doubts(tally: Tally) -> tuple[str, ...]:
+    if tally.effective_groups >= min(MIN_EFFECTIVE_GROUPS, tally.samples / 4):
+        return ()
+    return ("A few samples carry nearly all the weight, so the standard errors mean little.",)
 
 
 def sampled_answer(backend: str, run: Run, advice: str, diagnostics: dict[str, object]) -> Answer:

@@ -1,0 +1,191 @@
+"""Gibbs chains, side by side, on a collapsed model."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+import jax
+import numpy as np
+
+from ppl.ir.parts import Floats
+
+from ..protocol import Options
+from ..sampling.budget import Budget
+from ..sampling.guided import QUICK_ENTRIES
+from ..sampling.logtables import Update
+from ..sampling.packing import blank_state, lanes_within, new_seed, power_of_two_below
+from ..sampling.particles import MOST_ENTRIES, entries_within, particles_for, resampled
+from ..sampling.question import Question
+from ..sampling.reduction import Reduced
+from ..sampling.sweeps import Lanes, Sweep, group_size
+from ..sampling.tally import Tally
+from ..sampling.weighted import NothingFits
+from .collapse import Collapsed
+
+_MOST_CHAINS = 128
+_MOST_COLLAPSED = 2**21  # entries of the tables that summing variables out builds
+_MOST_REPEATS = 8
+_FLATTEST = 0.02  # the power of the posterior that the most dispersed chain starts from
+_START_ATTEMPTS = 16
+
+
+class Scheme:
+    """The moves of a chain. A sweep's first `moves` stages are Gibbs; the rest restore."""
+
+    def __init__(self, reduced: Reduced, most_entries: int) -> None:
+        collapsed = Collapsed(reduced, most_entries)
+        self.sizes, self.blocks = collapsed.sizes, collapsed.blocks
+        self.possible, self.moved = collapsed.possible, len(collapsed.touching)
+        colours = _coloured([Update(v, [*own.values()]) for v, own in collapsed.touching.items()])
+        stages = colours + _by_depth(collapsed.restore)
+        self.moves = len(colours)
+        with jax.enable_x64():
+            self.sweep = Sweep(self.sizes, stages, group_size(stages, _MOST_CHAINS))
+
+
+def _coloured(updates: Sequence[Update]) -> list[list[Update]]:
+    """Groups of variables that share no table, and so are independent given the others."""
+    colour: dict[int, int] = {}
+    groups = defaultdict(list)
+    for update in sorted(updates, key=lambda update: -len(update.tables)):
+        taken = {colour.get(other) for table in update.tables for other in table.scope}
+        colour[update.variable] = next(free for free in count() if free not in taken)
+        groups[colour[update.variable]].append(update)
+    return list(groups.values())
+
+
+def _by_depth(updates: Sequence[Update]) -> list[list[Update]]:
+    depth: dict[int, int] = {}
+    groups = defaultdict(list)
+    for update in updates:
+        above = [depth.get(other, 0) for table in update.tables for other in table.scope]
+        depth[update.variable] = max(above) + 1
+        groups[depth[update.variable]].append(update)
+    return list(groups.values())
+
+
+class Chains:
+    def __init__(self, reduced: Reduced, question: Question, options: Options, budget: Budget):
+        self._reduced, self._question, self._budget = reduced, question, budget
+        most = entries_within(options.max_memory // 2, _MOST_COLLAPSED)
+        self.scheme = scheme = reduced.derived(("scheme", most), lambda: Scheme(reduced, most))
+        if not scheme.possible:
+            raise NothingFits.at_all()
+        lane_bytes = scheme.sweep.lane_bytes + 48 * int(question.sizes.sum())
+        lane_bytes += sum(each.nbytes for each in scheme.sweep.no_chances(1))
+        room = power_of_two_below(min(options.max_memory // 2, 2**29) / lane_bytes)
+        self._width = max(min(_MOST_CHAINS, room), 32)
+        # Few samples are better spent on a few long chains.
+        self.count = min(self._width, max((options.samples or 10**9) // 400, 32))
+        self._generator = np.random.default_rng(options.seed)
+        self._state = blank_state(reduced, self._width, scheme.sizes)
+        self.starts = self._width
+        if scheme.moves:
+            self._start(options.max_memory // 2)
+        self._moving = scheme.sweep.work(self._width, 0, scheme.moves)
+        self._restoring = scheme.sweep.work(self._width, scheme.moves)
+        repeats = math.ceil(self._restoring / self._moving) if scheme.moves else 1
+        self._repeats = min(max(repeats, 1), _MOST_REPEATS)
+        self.sweep_work = self._repeats * self._moving + self._restoring + 50_000
+
+    def _start(self, memory: int) -> None:
+        """Possible states: every other one near the posterior, and the rest from flatter ones."""
+        width, reduced = self._width, self._reduced
+        powers = np.ones(width)
+        powers[1::2] = self._generator.permutation(np.geomspace(_FLATTEST, 0.5, width // 2))
+        self._powers, lanes = powers, lanes_within(memory // 2, reduced, 4096)
+        island, blank = min(lanes, 32), blank_state(reduced, lanes)
+        missing, tried = np.arange(width), 0
+        for attempt in range(width * island // lanes + _START_ATTEMPTS):
+            particles = particles_for(
+                reduced, memory, MOST_ENTRIES if tried > 2**15 else QUICK_ENTRIES
+            )
+            if particles.log_total == -np.inf:
+                raise NothingFits.at_all()
+            owners = np.resize(missing, lanes // island)
+            raised = np.repeat(powers[owners], island)
+            state, logs = particles.draw(blank, island, self._generator, raised)
+            logs, tried = logs.reshape(-1, island), tried + lanes
+            alive = np.flatnonzero(logs.max(axis=1) > -np.inf)
+            chosen = alive * island + resampled(logs[alive], 1, self._generator) % island
+            self._state[: len(reduced.sizes), owners[alive]] = state[: len(reduced.sizes), chosen]
+            missing = np.setdiff1d(missing, owners[alive])
+            if not len(missing) or (len(missing) < width and self._budget.out_of_time):
+                break
+            if not len(alive) and attempt % 2:
+                island = min(4 * island, lanes)
+        found = np.setdiff1d(np.arange(width), missing)
+        if not len(found):
+            raise NothingFits.among(tried)
+        self._state[:, missing] = self._state[:, np.resize(found, len(missing))]
+        self.starts = len(found)
+        for block in self.scheme.blocks:
+            self._state[block.variable] = block.levels[tuple(self._state[list(block.members)])]
+
+    def burn_in(self, sweeps: int) -> int:
+        """Cool the dispersed chains to the posterior, then let them settle. Gives the sweeps run."""
+        if not self.scheme.moves:
+            return 0
+        with jax.enable_x64():
+            lanes, nothing = self._lanes(), np.zeros(self._width)
+            for done in range(1, sweeps + 1):
+                powers = self._powers + (1 - self._powers) * min(2 * done / sweeps, 1.0)
+                for _ in range(self._repeats):
+                    lanes = self._advance(lanes, self.scheme.moves, powers, nothing)
+                self._budget.spend(self._repeats * self._moving)
+                if self._budget.time_used > 0.5 and done >= 10:
+                    break
+            self._state = np.array(lanes.state)
+        return done
+
+    def run(self, samples: int, kept: int) -> Tally:
+        """Draw so many samples, or fewer if time runs out, after `kept` earlier ones."""
+        question, sweep, reduced = self._question, self.scheme.sweep, self._reduced
+        tally = Tally(question.sizes, self.count)
+        ones, nothing, chains = np.ones(self._width), np.zeros(self._width), np.arange(self._width)
+        counts = np.zeros(self._width)
+        with jax.enable_x64():
+            lanes = self._lanes()
+            for start in range(0, samples, self.count):
+                used = min(self.count, samples - start)
+                counted = (chains < used) * 1.0
+                for _ in range(self._repeats - 1):
+                    lanes = self._advance(lanes, self.scheme.moves, ones, nothing)
+                lanes = self._advance(lanes, sweep.stages, ones, counted)
+                counts += counted
+                if question.combined:
+                    features = question.features(reduced, np.array(lanes.state)[:, :used])
+                    tally.add(features, nothing[:used], chains[:used])
+                self._budget.spend(self.sweep_work, kept + start + used)
+                if self._budget.out_of_time:
+                    break
+            self._state = np.array(lanes.state)
+        if not question.combined:
+            self._count_chances(tally, [np.asarray(each) for each in lanes.chances], counts)
+        return tally
+
+    def _count_chances(self, tally: Tally, chances: list[Floats], counts: Floats) -> None:
+        """Rao-Blackwellise: count the distributions that were drawn from, and not the draws."""
+        counts = counts[: self.count]
+        for start, variable in zip(tally.starts, self._question.variables, strict=False):
+            row = self._reduced.row[variable]
+            if row in self._reduced.fixed:
+                tally.sums[start + self._reduced.fixed[row]] = counts
+            else:
+                sums = self.scheme.sweep.chances_of(row, chances)[:, : self.count]
+                tally.sums[start : start + len(sums)] = sums
+        tally.weigh_equally(counts)
+
+    def _lanes(self) -> Lanes:
+        lanes = Lanes(self._state, np.zeros(self._width), self.scheme.sweep.no_chances(self._width))
+        copied: Lanes = jax.device_put(lanes, may_alias=False)
+        return copied
+
+    def _advance(self, lanes: Lanes, stop: int, powers: Floats, counted: Floats) -> Lanes:
+        lanes = self.scheme.sweep.advance(
+            lanes, new_seed(self._generator), 0, stop, powers, counted
+        )
+        # Work left queued would run on after a time limit or Ctrl-C.
+        lanes.state.block_until_ready()
+        return lanes

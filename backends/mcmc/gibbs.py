@@ -1,0 +1,94 @@
+"""Collapsed, blocked and Rao-Blackwellised Gibbs sampling."""
+
+import math
+
+import numpy as np
+
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import LogZ, Query
+
+from ..protocol import Answer, Job, Options, Unsupported
+from ..sampling.accepting import accept, check_defined
+from ..sampling.budget import MOST_SAMPLES, Budget
+from ..sampling.question import Question
+from ..sampling.reduction import reduced
+from ..sampling.tally import Tally
+from ..sampling.weighted import Run, sampled_answer
+from .diagnostics import MAX_R_HAT
+
+summary = "Collapsed Gibbs sampling on many chains. Answers all but MAP and logZ."
+
+_FIRST_SWEEPS = 128  # of the burn-in, and of each half of the first round
+_FEWEST_SWEEPS = 8
+_FEWEST_STARTS = 16
+_ADVICE = "Try more --samples, a higher --max-memory, or --backend smc."
+
+
+def prepare(model: ModelIR, query: Query, options: Options) -> Job:
+    if isinstance(query.target, LogZ):
+        hint = "The backends auto, exact, smc, weighting, bp, structured and meanfield can."
+        raise Unsupported("gibbs cannot answer logZ", hint=hint)
+    question, cost = accept("gibbs", model, query, options)
+    return Job(cost, lambda: _answer(question, options))
+
+
+def _answer(question: Question, options: Options) -> Answer:
+    """Keep two halves. If they agree, the next is added to them; if not, the first is burn-in."""
+    budget = Budget("Sampling (gibbs)", options)
+    from .chains import Chains
+
+    check_defined(question.problem, options)
+    chains = Chains(reduced(question.problem, options.max_memory), question, options, budget)
+    most = options.samples or MOST_SAMPLES
+    sweeps = int(min(_FIRST_SWEEPS, max(budget.work_left / chains.sweep_work / 3, _FEWEST_SWEEPS)))
+    burn_in = chains.burn_in(sweeps)
+    early = chains.run(_next(sweeps * chains.count, (most + 1) // 2), 0)
+    late = chains.run(_next(early.samples, most - early.samples), early.samples)
+    while True:
+        both, r_hat = early + late, split_r_hat(early, late)
+        reading = question.read(both, correlated=True)
+        mixed = r_hat <= MAX_R_HAT or not chains.scheme.moves
+        precise = mixed and reading.precise
+        affordable = min(budget.work_left / chains.sweep_work, MOST_SAMPLES) * chains.count
+        if both.samples >= most or budget.out_of_time:
+            break
+        if options.samples is None and (precise or affordable < both.samples / 2):
+            break
+        burn_in += 0 if mixed else early.samples // chains.count
+        early = both if mixed else late
+        room = int(min(most - early.samples, math.inf if options.samples else affordable))
+        late = chains.run(_next(both.samples, room), early.samples)
+    doubts = list(reading.doubts)
+    if not mixed:
+        doubts.insert(
+            0, f"The chains disagree: R-hat is {r_hat:.3g}, and should be under {MAX_R_HAT}."
+        )
+    if chains.starts < _FEWEST_STARTS:
+        doubts.insert(0, f"Only {chains.starts} separate starting states were found.")
+    run = Run(
+        reading._replace(doubts=tuple(doubts)), both, budget.stop_reason(both.samples, precise)
+    )
+    diagnostics = {"r_hat": r_hat, "chains": chains.count, "burn_in": burn_in}
+    return sampled_answer("gibbs", run, _ADVICE, diagnostics | {"uncollapsed": chains.scheme.moved})
+
+
+def _next(planned: int, room: int) -> int:
+    """The samples of the next half: all that are left, if the one after it would be short."""
+    return room if room < 2 * planned else planned
+
+
+def split_r_hat(early: Tally, late: Tally) -> float:
+    """The largest over all levels, taking each as an indicator (Gelman et al. 2013, 11.4)."""
+    counts = np.concatenate([early.counts, late.counts])
+    sums = np.concatenate([early.sums, late.sums], axis=1)[:, counts > 0]
+    counts = counts[counts > 0]
+    overall = sums.sum(axis=1) / counts.sum()
+    varying = overall * (1 - overall) > 1e-5
+    if counts.mean() < 4:
+        return math.inf
+    if not varying.any():
+        return 1.0
+    sums, overall = sums[varying], overall[varying]
+    within = (sums * (1 - sums / counts)).sum(axis=1) / (counts.sum() - len(counts))
+    with np.errstate(divide="ignore"):
+        return max(float(np.sqrt(overall * (1 - overall) / np.maximum(within, 0)).max()), 1.0)
