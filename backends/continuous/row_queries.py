@@ -16,7 +16,7 @@ from ppl.ir.operators import Array
 from ppl.ir.parts import Floats
 from ppl.ir.rows import Rows
 
-from ..exact import RowPosteriors
+from ..exact.rows import RowPosteriors
 from ..protocol import Options, Unsupported
 from .arrays import log_sum
 from .block import Block

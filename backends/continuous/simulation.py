@@ -11,7 +11,7 @@ from ppl.ir.operators import Array
 from ppl.ir.queries import Finding, Intervention
 from ppl.ir.rows import Rows
 
-from .. import exact
+from .. import drawing
 from ..protocol import Options, Unsupported
 from .block import Block
 from .cuts import Cuts
@@ -75,7 +75,7 @@ def _exactly(
         return None
     columns = {name: column.repeat(size) for name, column in scene.rows.columns.items()}
     if reduction.model.variables:
-        columns |= exact.draw_rows(reduction.model, size, reduction.findings, (), options).columns
+        columns |= drawing.draw_rows(reduction.model, size, reduction.findings, (), options).columns
     elif scene.claims:
         return None
     for group in reduction.integration.groups:

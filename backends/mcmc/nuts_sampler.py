@@ -29,7 +29,7 @@ _MAX_DIVERGENT_SHARE = 1 / 2000
 _CHEAP = (
     2e7  # entries evaluated in 1000 transitions, below which longer chains cost next to nothing
 )
-_MAX_DOUBLINGS_OF_DRAWS = 2
+_MAX_LENGTH = 5000  # of a chain, unless the number of samples is given
 
 
 def sample(posterior: Posterior, options: Options) -> Draws:
@@ -69,9 +69,9 @@ class _Run:
     def warm_up(self) -> None:
         for count in _FIRST_WINDOWS:
             self._window(count)
-        for _ in range(_MAX_EXTRA_WINDOWS):
+        for extra in range(_MAX_EXTRA_WINDOWS):
             stretches, change = self._window(30)
-            if change < 1.5 and not any(map(_is_climbing, stretches)):
+            if change < 1.5 + extra / 4 and not any(map(_is_climbing, stretches)):
                 break
         self._drop_stragglers(stretches)
         for count in (40, 80):
@@ -90,9 +90,10 @@ class _Run:
             kept = self._extend(None, length, can_retry)
             if not _diverges(kept.is_divergent, kept.is_divergent.size) or self._is_late():
                 break
-        for _ in range(0 if asked else _MAX_DOUBLINGS_OF_DRAWS):
-            if self._needs_more(kept) and not self._is_late():
-                kept = self._extend(kept, 2 * kept.steps.shape[1], False)
+        while not asked and (length := 2 * length) <= _MAX_LENGTH:
+            if self._is_late() or not self._needs_more(kept):
+                break
+            kept = self._extend(kept, length, False)
         return self._result(kept)
 
     def _advance(self, count: int, acceptance: float = 0.0) -> list[Stretch]:
@@ -181,8 +182,8 @@ class _Run:
         divergences, complaints = int(kept.is_divergent.sum()), []
         if _diverges(kept.is_divergent, kept.is_divergent.size):
             complaints.append(
-                f"{divergences} of {kept.steps.size} transitions diverged, so part of the posterior "
-                "may have been missed. It has a narrow funnel or a sharp edge."
+                f"{divergences} of {kept.steps.size} transitions diverged, so part of the "
+                "posterior may have been missed: it has a funnel or a sharp edge."
             )
         facts = {
             "chains": CHAINS,

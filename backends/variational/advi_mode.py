@@ -24,7 +24,7 @@ def laplace(gradient: Gradient, start: Floats, dense: int) -> tuple[Floats, Whit
         position = position + whitening(moved)
         inner = _curvature(gradient, position, whitening)
         whitening = whitening.after(inner)
-        if np.abs(moved).max() < 0.1 and np.abs(np.log(np.abs(inner.matrix).max())) < 0.5:
+        if np.abs(moved).max() < 0.1 and abs(inner.log_determinant()) < 0.5 * len(start):
             break
     return position, whitening
 
