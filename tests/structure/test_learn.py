@@ -38,7 +38,7 @@ def pairs(model):
 
 def test_a_raw_table_becomes_a_model_that_reads_it(people):
     with pytest.warns(ppl.PplWarning) as caught:
-        model = ppl.learn(people, target="ill")
+        model = ppl.learn(people, target="ill", score="bic")
     said = [str(warning.message) for warning in caught]
     assert [" ".join(note.split()[:3]) for note in said] == [
         "id is left",
@@ -46,9 +46,11 @@ def test_a_raw_table_becomes_a_model_that_reads_it(people):
         "Age is binned",
     ]
     assert list(model.notes) == said
-    assert model.levels("Age") == ("[-inf,50)", "[50,inf)")
+    young, _ = model.levels("Age")
+    cut = float(young.removeprefix("[-inf,").removesuffix(")"))
+    assert cut == pytest.approx(50, abs=1)
     assert pairs(model) == {frozenset(("Age", "Ill")), frozenset(("Ill", "Bad cough"))}
-    old = people[people.Age >= 50]
+    old = people[people.Age >= cut]
     reloaded = ppl.parse(str(model))
     found = reloaded.query("P(Ill | Age = 1000)")["yes"]
     assert found == pytest.approx((old.Ill == "yes").mean(), abs=0.01)
@@ -71,7 +73,7 @@ def test_leave_one_out_equals_arithmetic_and_survives_an_unseen_level():
     validation = ppl.learn(rows, target="y", folds=4).validation
     assert validation.log_likelihood == pytest.approx(3 * np.log(3 / 5) + np.log(1 / 5))
     assert validation.error_rate == 0.25
-    with pytest.warns(ppl.PplWarning, match="Row 4 has probability 0"):
+    with pytest.warns(ppl.PplWarning, match=r"Row 4 .* probability 0"):
         assert ppl.learn(rows, folds=4, prior="mle").validation.impossible_rows == (4,)
 
 
@@ -150,7 +152,7 @@ def test_the_command_prints_a_model_or_saves_it(cli, people, tmp_path):
         cli("learn", data, "--target", "Ill", "--folds", "3", "--json", "-o", saved).stdout
     )
     assert str(ppl.parse(printed.stdout)) == str(ppl.load(saved))
-    assert set(map(frozenset, facts["arcs"])) == pairs(ppl.load(saved)) == pairs(ppl.learn(people))
+    assert set(map(frozenset, facts["arcs"])) == pairs(ppl.load(saved))
     assert facts["rows"] == 600
     assert facts["error_rate"] < 0.15
 

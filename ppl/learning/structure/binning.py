@@ -32,7 +32,7 @@ def equal_count_cuts(values: Floats, bins: int) -> list[float]:
 def informed_cuts(values: Floats, classes: NDArray[Any]) -> list[float]:
     """Cuts where the classes change, as long as they pay their way (Fayyad and Irani, 1993).
 
-    A column with no such cut may still matter beside others, so it gets bins of equal count.
+    A column with none may still matter beside others, so it gets its best cut and its median.
     """
     both = ~np.isnan(values) & (classes != MISSING)
     candidates = equal_count_cuts(values[both], _MOST_CANDIDATES)
@@ -41,16 +41,19 @@ def informed_cuts(values: Floats, classes: NDArray[Any]) -> list[float]:
     chosen: list[float] = []
     spans = [(0, len(counts))]
     for start, end in spans:
-        if len(chosen) < _MOST_INFORMED_BINS - 1 and (cut := _worthwhile_cut(counts[start:end])):
-            chosen.append(candidates[start + cut - 1])
-            spans += [(start, start + cut), (start + cut, end)]
-    return sorted(chosen) or equal_count_cuts(values, DEFAULT_BINS)
+        if end - start > 1 and len(chosen) < _MOST_INFORMED_BINS - 1:
+            cut, pays = _best_cut(counts[start:end])
+            if pays:
+                chosen.append(candidates[start + cut - 1])
+                spans += [(start, start + cut), (start + cut, end)]
+    if not chosen:
+        chosen = equal_count_cuts(values, 2)
+        chosen += [candidates[_best_cut(counts)[0] - 1]] if candidates else []
+    return sorted(set(chosen))
 
 
-def _worthwhile_cut(counts: Floats) -> int:
-    """How many of these rows of class counts lie below the best cut; 0 if it does not pay."""
-    if len(counts) < 2:
-        return 0
+def _best_cut(counts: Floats) -> tuple[int, bool]:
+    """How many of these rows of class counts lie below the best cut, and whether it pays."""
     whole, below = counts.sum(axis=0), counts.cumsum(axis=0)[:-1]
     at = int((_information(below) + _information(whole - below)).argmin())
     parts = np.array([whole, below[at], whole - below[at]])
@@ -58,7 +61,7 @@ def _worthwhile_cut(counts: Floats) -> int:
     entropies = _information(parts) / parts.sum(axis=1)
     cost = math.log(int(whole.sum() - 1) * (3 ** int(classes[0]) - 2))
     cost -= signs @ (classes * entropies)
-    return at + 1 if signs @ _information(parts) > cost + 1e-9 else 0
+    return at + 1, bool(signs @ _information(parts) > cost + 1e-9)
 
 
 def _information(counts: Floats) -> Floats:

@@ -33,7 +33,7 @@ def parse_criterion(text: str) -> Criterion:
 
 class Search(NamedTuple):
     method: str = "auto"
-    score: str | None = None  # BIC; for trees, the likelihood
+    score: str | None = None
     target: str | None = None
     required: tuple[Arc, ...] = ()
     forbidden: tuple[Arc, ...] = ()
@@ -42,9 +42,12 @@ class Search(NamedTuple):
 
     @property
     def criterion(self) -> Criterion:
-        if self.score is None:
-            return Criterion("likelihood" if self.method in TREES else "bic")
-        return parse_criterion(self.score)
+        if self.score is not None:
+            return parse_criterion(self.score)
+        if self.method in TREES:
+            return Criterion("likelihood")
+        # AIC estimates how well new rows are predicted, where BIC seeks the true graph.
+        return Criterion("bic" if self.target is None else "aic")
 
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
