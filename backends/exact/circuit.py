@@ -45,7 +45,7 @@ class Circuit:
 
 
 def build_circuit(contraction: Contraction, given: Given) -> Circuit:
-    """Compile a contraction whose evidence is all weights. Raises `LostRange` if floats won't do."""
+    """Compile a contraction whose evidence is all weights, or raise `LostRange`."""
     plan, sizes = contraction.plan, contraction.sizes
     builder = _Builder()
     inputs = {at: builder.add(np.ones(sizes[at]), depth=1) for at in sorted(given.weights)}
@@ -116,7 +116,7 @@ class _Builder:
         return self.sums(kept.size // recipe.summed, owners, left, right)
 
     def sums(self, count: int, owners: Ints, left: Nodes, right: Nodes) -> Nodes:
-        """A node for each of `count` sums of products. `owners`, ascending, gives each one's sum."""
+        """A node for each of `count` sums. `owners`, ascending, gives the sum of each product."""
         fixed = (self.depths[left] == 0) & (self.depths[right] == 0)
         result = np.zeros(count, np.intp)
         if fixed.any():

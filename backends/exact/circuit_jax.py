@@ -1,4 +1,4 @@
-"""Running a circuit in one jitted loop. The circuit is data, so its size does not slow compiling."""
+"""Running a circuit in one jitted loop. It is data there, so its size does not slow compiling."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

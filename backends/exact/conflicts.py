@@ -47,7 +47,7 @@ def conflict_among(
 def _minimal(
     kept: list[str], open_: list[str], is_possible: Callable[[Sequence[str]], bool]
 ) -> list[str]:
-    """Halving, as in QuickXplain (Junker, 2004). `kept` is possible, but not with all of `open_`."""
+    """Halving, as in QuickXplain (Junker, 2004). `kept` is possible, but not with `open_`."""
     if len(open_) == 1:
         return open_
     early, late = open_[: len(open_) // 2], open_[len(open_) // 2 :]

@@ -38,7 +38,7 @@ class Leaf(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """For each row: the log of the total weight, and each output's joint, or zeros if there is none.
+    """For each row: the log of the total weight, and each output's joint if that is finite.
 
     An output has an axis for each of its variables that has no given level, and then the rows.
     """

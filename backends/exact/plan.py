@@ -87,7 +87,7 @@ class Planner:
         self._products: dict[int, int] = {}
 
     def eliminate(self, order: Sequence[int], one_at_a_time: bool = False) -> None:
-        """The forward pass. Unless a traceback needs them apart, variables go as soon as they can."""
+        """The forward pass. Variables go as soon as they can, unless a traceback follows."""
         rank = {variable: at for at, variable in enumerate(order)} | {ROW: len(order)}
         buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
         users = Counter(variable for scope in self.scopes for variable in scope)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from ppl.errors import ModelError, QueryError, TooLarge
-from ppl.ir.bodies import NoisyMax
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import CaseFactor, Conditional, Feature, Part, Table, TableFactor, has_unknowns
 from ppl.ir.weights import log_rows, log_weight_expression
@@ -96,11 +95,10 @@ def add_part(builder: Builder, part: Part) -> list[Term]:
         if entries <= _SMALL_TABLE:
             return _add_whole(builder, part)
         before = len(builder.sizes), len(builder.potentials)
-        builder.limit = min(entries, MAX_TABLE_ENTRIES)
+        builder.limit = _piece_limit(entries)
         try:
             terms = _add_in_pieces(builder, part)
-            pieces = sum(math.prod(piece.shape) for piece in builder.potentials[before[1] :])
-            if entries > _LARGEST_TABULATED or pieces <= entries or _is_noisy(part):
+            if _is_worth_pieces(builder.potentials[before[1] :], entries):
                 return terms
         except TooLarge:
             if entries > _LARGEST_TABULATED:
@@ -116,8 +114,12 @@ def add_part(builder: Builder, part: Part) -> list[Term]:
         return _add_whole(builder, part)
 
 
-def _is_noisy(part: Part) -> bool:
-    return isinstance(part, Conditional) and isinstance(part.body, NoisyMax)
+def _piece_limit(entries: int) -> int:
+    return min(entries, MAX_TABLE_ENTRIES)
+
+
+def _is_worth_pieces(pieces: list[Potential], entries: int) -> bool:
+    return entries > _LARGEST_TABULATED or sum(math.prod(p.shape) for p in pieces) <= entries
 
 
 def _add_in_pieces(builder: Builder, part: Conditional | CaseFactor | Feature) -> list[Term]:

@@ -1,0 +1,154 @@
+"""Models that no table could hold, with answers worked out by hand, and the limits."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from scipy.stats import binom
+
+import ppl
+from ppl.backends import Options, exact
+from ppl.backends.exact.draws import exact_draws
+from ppl.language import parse_model, parse_query
+from ppl.network import problem_of
+from tests.exact.random_models import assert_same, numbers_in
+
+COINS = "var X[1..60] : bool\nfor i in 1..60 { X[i] ~ bernoulli(0.1) }\n"
+
+
+def value(text, query, **options):
+    return float(ppl.parse(text).query(query, backend="exact", **options))
+
+
+@pytest.mark.parametrize(
+    ("more", "query", "expected"),
+    [
+        ("", "P(any(X[1..60]))", 1 - 0.9**60),
+        ("", "P(all(X[1..60]))", 0.1**60),
+        ("", "P(sum(X[1..60]) > 9)", binom.sf(9, 60, 0.1)),
+        ("", "P(X[1] = true | sum(X[1..60]) = 15)", 0.25),
+        ("", "E(sum(X[1..60]) / 2)", 3),
+        ("", "E(sum(X[1..60])^2)", 60 * 0.1 * 0.9 + 36),
+        ("var N : 0..60\nN := sum(X[1..60])", "P(N = 7)", binom.pmf(7, 60, 0.1)),
+        ("feature 2: any(X[1..60])", "logZ()", math.log(math.exp(2) * (1 - 0.9**60) + 0.9**60)),
+        (
+            "var Y : bool\nY ~ bernoulli(logistic(sum(X[1..60]) - 6))",
+            "P(Y = true)",
+            binom.pmf(np.arange(61), 60, 0.1) @ expit(np.arange(61) - 6),
+        ),
+    ],
+)
+def test_functions_of_many_variables(more, query, expected):
+    assert value(COINS + more, query) == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+def test_a_result_outside_the_levels_is_found_among_many_variables():
+    with pytest.raises(ppl.ModelError, match=r"gives 60, which is outside its levels"):
+        ppl.parse(COINS + "var N : 0..59\nN := sum(X[1..60])")
+
+
+def test_results_that_no_state_reaches_are_no_fault():
+    text = COINS + "var N : 0..1\nN := sum(X[1..20]) - sum(X[2..20])"
+    assert value(text, "P(N = 1)") == pytest.approx(0.1)
+
+
+def test_a_regression_on_many_observed_causes():
+    weights = np.random.default_rng(0).normal(size=60).tolist()
+    terms = " + ".join(f"{weight} * X[{at}]" for at, weight in enumerate(weights, 1))
+    model = ppl.parse(COINS + f"var Y : bool\nY ~ bernoulli(logistic({terms}))")
+    given = {f"X[{at}]": at % 2 == 0 for at in range(2, 61)}
+    score = sum(weights[1::2])
+    expected = 0.9 * expit(score) + 0.1 * expit(score + weights[0])
+    assert model.query("P(Y)", given, backend="exact")["true"] == pytest.approx(expected)
+    assert model.posteriors(pd.DataFrame([given] * 2))["Y=true"][1] == pytest.approx(expected)
+    assert model.query("P(X[3])", backend="exact")["true"] == pytest.approx(0.1)
+    with pytest.raises(ppl.TooLarge, match="distribution of Y"):
+        model.query("P(Y)", backend="exact")
+
+
+@pytest.mark.parametrize("jit", ["never", "always"])
+def test_entries_that_drift_apart_and_come_back(jit):
+    text = """
+    var H[1..800], X[1..800] : bool
+    H[1] ~ bernoulli(0.3)
+    for t in 2..800 { H[t] := H[t - 1] }
+    for t in 1..800 { X[t] | H[t] ~ { true: bernoulli(0.99); false: bernoulli(0.01) } }
+    for t in 1..400 { observe X[t]; observe not X[t + 400] }
+    """
+    model = ppl.parse(text)
+    assert model.marginals(jit=jit, backend="exact")["H[400]"]["true"] == pytest.approx(0.3)
+    assert float(model.query("logZ()", backend="exact")) == pytest.approx(400 * math.log(0.0099))
+
+
+@pytest.mark.parametrize("backend", ["exact", "enumerate"])
+def test_an_undefined_expression_is_an_error_only_where_it_is_possible(backend):
+    model = ppl.parse("var A, B : 0..1\nA ~ uniform\nB ~ uniform")
+    for query in ("E(A / B)", "P(A / B > 0)", "P(A | A / B > 0)"):
+        with pytest.raises(ppl.QueryError, match="undefined"):
+            model.query(query, backend=backend)
+    assert float(model.query("E(A / B | B = 1)", backend=backend)) == pytest.approx(0.5)
+    assert float(model.query("P(B > 0 and A / B > 0)", backend=backend)) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("backend", ["exact", "enumerate"])
+def test_inputs_are_given_and_never_weighed(backend):
+    model = ppl.parse("input D : 0..2\nvar Y : bool\nfeature D: Y")
+    assert model.query("P(Y | D = 2)", backend=backend)["true"] == pytest.approx(expit(2))
+    log_total = float(model.query("logZ(D = 1)", backend=backend))
+    assert log_total == pytest.approx(math.log(1 + math.e))
+    with pytest.raises(ppl.QueryError, match="D is an input"):
+        model.query("P(Y)", backend=backend)
+
+
+def complete_graph(count):
+    weights = iter(np.random.default_rng(count).normal(size=count**2).tolist())
+    pairs = [(i, j) for i in range(1, count + 1) for j in range(1, i)]
+    features = [f"feature {next(weights)}: S[{i}] and not S[{j}]" for i, j in pairs]
+    return "\n".join([f"var S[1..{count}] : bool", *features])
+
+
+@pytest.mark.parametrize(
+    "query", ["P(*)", "P(S[9], S[2] | S[3])", "MAP(*)", "logZ()", "P(S[1] or S[12])"]
+)
+def test_a_memory_limit_costs_time_and_not_exactness(query):
+    text = complete_graph(12)
+    ir = parse_model(text)
+    free, tight = (
+        exact.prepare(ir, parse_query(ir, query), options).cost
+        for options in (Options(), Options(max_memory=12_000))
+    )
+    assert tight.memory <= 12_000 < free.memory
+    model = ppl.parse(text)
+    found = numbers_in(model, query, backend="exact", max_memory=12_000)
+    assert_same(found, numbers_in(model, query, backend="enumerate"), query)
+
+
+def test_draws_from_slices():
+    text = complete_graph(12)
+    ir = parse_model(text)
+    problem = problem_of(ir, parse_query(ir, "logZ()"))
+    found = exact_draws(problem, 40_000, Options(max_memory=12_000))[:12].mean(axis=1)
+    expected = numbers_in(ppl.parse(text), "P(*)", backend="enumerate")[1::2]
+    assert found == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"), [("exact", r"needs .* TB.*\n.*--max-memory"), ("enumerate", r"2\^50")]
+)
+def test_too_large_names_the_size_and_the_way_out(backend, words):
+    with pytest.raises(ppl.TooLarge, match=words):
+        ppl.parse(complete_graph(50)).query("P(S[1])", backend=backend)
+
+
+def test_repeated_queries_follow_their_evidence(models):
+    model = ppl.load(models / "chest_clinic.ppl")
+    generator = np.random.default_rng(0)
+    for _ in range(300):
+        names = generator.choice(model.variables, size=generator.integers(4), replace=False)
+        given = {str(name): str(generator.choice(model.levels(name))) for name in names}
+        found, expected = (
+            numbers_in(model, "P(*)", given=given, backend=name) for name in ("exact", "enumerate")
+        )
+        assert_same(found, expected, given)
