@@ -46,9 +46,13 @@ def job(backend: str, model: ModelIR, question: Question, options: Options) -> J
 
 
 def hidden_variables(outline: Outline, targets: tuple[int, ...]) -> set[int]:
-    """Those that a MAP must sum over. One that is a function of others may be maximised."""
-    known = {at for at, part in outline.network.distribution.items() if part.form == "outcome"}
-    return outline.relevant.difference(targets, outline.fixed, known)
+    """Those that a MAP must sum over. A function of the others has only one level to sum."""
+    hidden = outline.relevant.difference(targets, outline.fixed)
+    for at in outline.network.order if hidden else ():
+        part = outline.network.distribution.get(at)
+        if part and part.form == "outcome" and hidden.isdisjoint(part.scope[:-1]):
+            hidden.discard(at)
+    return hidden
 
 
 def assignment(
@@ -64,11 +68,8 @@ def _sum_product(
 ) -> Answer:
     graph, clock, exact = propagation.graph, propagation.clock, propagation.is_forest
     problem = question.problem
-    if fits == 1:
+    with clock.quiet(fits > 1):
         base = propagation.fit(graph.unary)
-    else:
-        with clock.quiet():
-            base = propagation.fit(graph.unary)
     unproven = _may_be_impossible(backend, problem, propagation, base)
     conditioner = Conditioner(graph, propagation.fit, clock, base, fits)
     estimate: Estimate

@@ -42,10 +42,10 @@ class Clock:
         return self.cut_short
 
     @contextmanager
-    def quiet(self) -> Iterator[None]:
+    def quiet(self, is_part: bool = True) -> Iterator[None]:
         """For one part of a job, whose own fraction says nothing of the whole."""
-        self._quiet += 1
+        self._quiet += is_part
         try:
             yield
         finally:
-            self._quiet -= 1
+            self._quiet -= is_part

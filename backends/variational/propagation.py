@@ -1,4 +1,4 @@
-"""Belief propagation run to a fixed point, with the Bethe estimate of logZ (Yedidia et al. 2005)."""
+"""Belief propagation to a fixed point, and the Bethe estimate of logZ (Yedidia et al. 2005)."""
 
 import math
 

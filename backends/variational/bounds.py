@@ -1,0 +1,59 @@
+"""The job of the two backends that raise a lower bound on logZ."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.ir.queries import LogZ, MostProbable
+
+from ..protocol import Answer, Cost, Job, Options, Unsupported
+from .fit import Clock
+from .jobs import accepted, labelled, nothing_fits, propagation_cost, require_defined
+from .questions import Conditioner, Question
+
+_TYPICAL_SWEEPS = 200
+_WORK_OF_A_CALL = 20_000
+
+
+def job(backend: str, question: Question, options: Options, with_trees: bool) -> Job:
+    outline, problem = question.outline, question.problem
+    if isinstance(question.target, MostProbable):
+        hint = "Use `auto`, `exact` or `bp`."
+        raise Unsupported(f"{backend} gives no most probable state for this model", hint=hint)
+    if question.keeps_expressions():
+        hint = "Use `auto`, `exact`, `bp` or a sampler such as `gibbs`."
+        raise Unsupported(f"this expression reads too many variables for {backend}", hint=hint)
+    stages, arity = 1 + with_trees, outline.arity
+    work = _TYPICAL_SWEEPS * (outline.entries * arity**2 + _WORK_OF_A_CALL)
+    memory = outline.entries * (16 + 32 * arity + with_trees * (80 + 8 * arity))
+    start = propagation_cost(outline)
+    cost = Cost(start.work + stages * work, start.memory + memory + with_trees * memory / 2)
+    fits = question.fits()
+
+    def run() -> Answer:
+        from .ascent import Variational
+        from .propagation import Propagation
+
+        clock = Clock(backend, options)
+        require_defined(problem, clock)
+        graph = outline.build()
+        method = Variational(Propagation(graph, clock, outline.is_forest), with_trees)
+        with clock.quiet(fits > 1):
+            base = method.fit(graph.unary)
+        if base.log_total == -math.inf:
+            raise nothing_fits(backend, problem, False)
+        conditioner = Conditioner(graph, method.fit, clock, base, fits)
+        estimate = conditioner.estimate(question)
+        facts = {"elbo": base.log_total, "blocks": method.stages[-1].family.blocks}
+        answer = labelled(backend, estimate, False, conditioner.worst, clock, facts)
+        ruled_out = np.any((base.log_marginals == -np.inf) & (graph.unary > -np.inf))
+        if not ruled_out or isinstance(question.target, LogZ):
+            return answer
+        warning = (
+            f"{backend} avoids the model's zeros by ruling out whole levels, so a probability "
+            "of 0 or 1 may be far off. Compare with `bp` or `gibbs`."
+        )
+        return replace(answer, warnings=(*answer.warnings, warning))
+
+    return Job(accepted(backend, cost, fits, options), run)

@@ -1,0 +1,16 @@
+"""The closest distribution in which all variables are independent."""
+
+from ppl.ir.model import ModelIR
+from ppl.ir.queries import Query
+from ppl.network import problem_of
+
+from ..protocol import Job, Options
+from . import bounds
+from .questions import question_of
+
+summary = "independent variables fitted to the model, with a lower bound on logZ; any query but MAP"
+
+
+def prepare(model: ModelIR, query: Query, options: Options) -> Job:
+    question = question_of(problem_of(model, query), query.target, suits_trees=False)
+    return bounds.job("meanfield", question, options, with_trees=False)
