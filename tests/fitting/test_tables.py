@@ -159,3 +159,11 @@ def test_distinct_rows_of_a_wide_table():
     assert dict(zip(rows.numbers - 1, weights, strict=True)) == dict(
         zip(first, counts, strict=True)
     )
+
+
+def test_the_command_shortens_only_learned_numbers(table, cli, tmp_path):
+    (tmp_path / "m.ppl").write_text(HEAD + "A ~ ?\nB | A ~ {a: [0.123456789, 0.876543211]; b: ?}")
+    table("A B", "ax ax ax bx").to_csv(tmp_path / "d.csv")
+    text = cli("fit", tmp_path / "m.ppl", tmp_path / "d.csv").stdout
+    assert "0.123456789" in text
+    assert text.count("0.3333333]") == 2

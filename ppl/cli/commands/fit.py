@@ -28,10 +28,14 @@ from ppl.cli.output import progress_bar, say, show
 @compute_options
 def command(model: Path, data: Path, output: Path | None, **keywords: Any) -> None:
     """Fill each `?` and `param` of MODEL from DATA."""
+    from ppl.learning.rounding import rounded
+
+    original = ppl.load(model)
     with progress_bar() as progress:
-        fitted = ppl.load(model).fit(data, progress=progress, **keywords)
-    if output:
-        fitted.save(output)
-    else:
-        show(str(fitted).removesuffix("\n"))
+        fitted = original.fit(data, progress=progress, **keywords)
+    readable = ppl.Model(rounded(fitted._ir, original._ir))
+    if output is None:
+        show(str(readable).removesuffix("\n"))
+    else:  # only .ppl promises to rescale rows that rounding has moved off a sum of 1
+        (readable if output.suffix.lower() == ".ppl" else fitted).save(output)
     say(str(fitted.fit_report))
