@@ -167,7 +167,8 @@ class _Problem:
         """The answer, and the share of the draws that the row's evidence left in play."""
         draws, target, wanted = self._draws(posterior), self.query.target, self.wanted
         sample = complete(self.scene, wanted, posterior, draws, self.options)
-        weighted, notes = sample.weighted, list(wanted.warnings)
+        weighted = sample.weighted
+        notes = list(wanted.warnings) if self.query.data is None else []
         estimate, arrays = sample.estimate(target, wanted), sample.draws(wanted)
         if isinstance(estimate, MarginalTables):
             names = self.model.variable if target == Marginals() else wanted.variables
@@ -187,6 +188,8 @@ class _Problem:
         if (switching := switching_variables(posterior, draws)) and self._mentions(switching):
             complaints.insert(0, label_warning(switching))
         facts = {"samples": draws.log_density.size, **draws.diagnostics}
+        if wanted.left_out:
+            facts["left_out_for_want_of_inputs"] = list(wanted.left_out)
         if draws.is_markov:
             facts["log_density_ess"] = round(float(effective_size(draws.log_density)))
         warnings = (*complaints, *notes)

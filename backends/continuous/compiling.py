@@ -15,8 +15,8 @@ from .transforms import Centring
 
 _POINTS_AT_ONCE = 128
 
-# The newer emitters take nearly twice as long to compile these small kernels, which run no faster.
-_QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False}
+# The defaults take nearly twice as long to compile these small kernels, which run no faster.
+_QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
 
 
 class Traced:

@@ -12,6 +12,7 @@ from ppl.ir.operators import Array
 from ppl.ir.parts import Floats
 
 from ..continuous.compiling import Program, compiled
+from ..continuous.keys import quick_key
 from ..continuous.transforms import Centring, Whitening
 
 MAX_STRETCH = 250
@@ -75,7 +76,7 @@ class Kernel:
         size, is_tuning = len(chain.position), acceptance > 0
         transition = nuts.build_kernel()
         start_tuning, tune, tuned = dual_averaging_adaptation(acceptance)
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        key = quick_key(key)
 
         def log_density(z: Array) -> Array:
             return self._log_density(data, chain.position + chain.whitening(z), centring)

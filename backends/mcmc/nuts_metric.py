@@ -10,7 +10,7 @@ from ppl.ir.parts import Floats
 
 from ..continuous.transforms import Whitening
 
-_RIDGE = 1e-5
+_RIDGE = 1e-5  # leaves alone the directions that too few draws have explored
 _MAX_CHANGE = 1e4  # of a scale at one time
 
 
@@ -26,7 +26,7 @@ def improvement(draws: Floats, gradients: Floats, dense: int) -> tuple[Whitening
     x, g = (draws / scales)[:, :dense], (gradients * scales)[:, :dense]
     x, g = x - x.mean(axis=0), g - g.mean(axis=0)
     unit = np.sqrt(np.maximum(x.std(axis=0) * g.std(axis=0), 1e-300)).mean()
-    ridge = _RIDGE * np.eye(dense)
+    ridge = (_RIDGE if len(draws) < 2 * dense else _RIDGE**2) * np.eye(dense)
     of_draws, of_gradients = (np.cov(a.T / unit).reshape(dense, dense) + ridge for a in (x, g))
     # The geometric mean of the draws' covariance and the inverse of the gradients'.
     root, inverse_root = _power(of_gradients, 0.5), _power(of_gradients, -0.5)
@@ -34,7 +34,7 @@ def improvement(draws: Floats, gradients: Floats, dense: int) -> tuple[Whitening
         inverse_root @ _power(root @ of_draws @ root, 0.5) @ inverse_root
     )
     logs = np.log(variances.clip(_MAX_CHANGE**-2, _MAX_CHANGE**2)) / 2
-    logs[np.abs(logs) < min(0.35, 1.5 * (dense / len(draws)) ** 0.5)] = 0.0  # within the noise
+    logs[np.abs(logs) < min(0.35, 0.7 * (dense / len(draws)) ** 0.5)] = 0.0  # within the noise
     rotation = Whitening((axes * np.exp(logs)) @ axes.T, np.ones(size - dense))
     change = max(np.abs(logs).max(), np.quantile(np.abs(np.log(scales)), 0.99))
     return Whitening.diagonal(scales, dense).after(rotation), float(change)
@@ -42,4 +42,4 @@ def improvement(draws: Floats, gradients: Floats, dense: int) -> tuple[Whitening
 
 def _power(matrix: Floats, exponent: float) -> Floats:
     values, axes = np.linalg.eigh(matrix)
-    return np.asarray((axes * np.maximum(values, _RIDGE**2) ** exponent) @ axes.T)
+    return np.asarray((axes * np.maximum(values, _RIDGE**4) ** exponent) @ axes.T)

@@ -38,9 +38,8 @@ def sample(posterior: Posterior, options: Options) -> Draws:
     with ThreadPoolExecutor(min(CHAINS, os.cpu_count() or 1)) as pool:
         program = Program(posterior)
         # Compiling releases the interpreter, so other slow preparations can overlap with it.
-        ready = pool.submit(lambda: (diagnostics.statistics(), program.unpacker))
+        pool.submit(lambda: (diagnostics.statistics(), program.unpacker))
         run = _Run(program, starts, options, random, pool)
-        ready.result()
         with np.errstate(all="ignore"):
             run.warm_up()
             return run.draw()

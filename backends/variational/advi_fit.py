@@ -18,6 +18,7 @@ from ppl.ir.parts import Floats
 
 from ..continuous.arrays import xp
 from ..continuous.compiling import Program, Traced, compiled
+from ..continuous.keys import quick_key
 from ..continuous.posterior import Draws, Posterior
 from ..continuous.randomness import generator, key_from, resampled
 from ..continuous.starts import starting_points
@@ -177,7 +178,7 @@ class _Fitter:
         """One round, as a change to `normal`. `slope` is the full gradient at its mean."""
         size, dense = self._posterior.size, self._posterior.dense
         optimiser = optax.chain(optax.zero_nans(), optax.clip(100.0), optax.adam(rate, b2=0.99))
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        key = quick_key(key)
 
         def gradients(z: Array, key: Array) -> Array:
             free = normal.mean + normal.whitening(z)

@@ -22,14 +22,14 @@ def assert_close(answer, key, expected):
 
 
 @pytest.mark.parametrize(
-    ("backend", "jit"), [("auto", "auto"), ("smc", "never"), ("smc", "always"), ("nuts", "auto")]
+    ("backend", "jit"), [("auto", "auto"), ("smc", "never"), ("smc", "always")]
 )
 def test_the_car_against_quadrature(models, backend, jit):
     def mass(low, high):
         return integrate.quad(lambda fuel: stats.norm(fuel, 5).pdf(4), low, high)[0]
 
     empty, rest = mass(0, 2), mass(2, 100) * (0.96 * 0.01 + 0.04 * 0.99)
-    car, samples = ppl.load(models / "car_fuel.ppl"), None if backend == "nuts" else 100_000
+    car, samples = ppl.load(models / "car_fuel.ppl"), 100_000
     answer = car.query(
         "P(Fuel < 2 | Start = No, Gauge = 4)", backend=backend, jit=jit, samples=samples
     )

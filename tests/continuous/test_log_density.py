@@ -1,0 +1,64 @@
+"""The pieces of the compiled log density, and the diagnostics on its draws."""
+
+import numpy as np
+import pytest
+from ppl.backends.continuous.transforms import Centring, bounded, increasing, simplex
+from ppl.backends.mcmc.diagnostics import effective_size, pareto_smoothed, r_hat
+from ppl.backends.mcmc.nuts_metric import improvement
+from scipy import signal, stats
+
+SHAPE = np.array([1.0, 2.0, 0.5])
+
+
+def onto_simplex(free):
+    weights, log_jacobian = simplex(free)
+    return weights[:-1], log_jacobian
+
+
+def partly_centred(free):
+    values, log_stretch = Centring(SHAPE / 2, 0.3).value(free, SHAPE, -SHAPE)
+    return values, log_stretch.sum()
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda free: bounded(free, SHAPE, None),
+        lambda free: bounded(free, -SHAPE, SHAPE),
+        increasing,
+        onto_simplex,
+        partly_centred,
+    ],
+)
+def test_jacobians_are_right_up_to_a_constant(transform):
+    errors = []
+    for free in np.random.default_rng(0).normal(size=(4, 3)):
+        slopes = [
+            (transform(free + h)[0] - transform(free - h)[0]) / 2e-6 for h in 1e-6 * np.eye(3)
+        ]
+        errors.append(np.linalg.slogdet(slopes)[1] - transform(free)[1])
+    assert np.ptp(errors) < 1e-6
+
+
+def test_the_metric_of_a_normal_is_found_from_a_few_poor_draws():
+    covariance = np.array([[1, 9.9, 0], [9.9, 100, 0], [0, 0, 1e-2]])
+    draws = np.random.default_rng(0).normal(5, 1, (2000, 3))
+    root = improvement(draws[:8], -draws[:8] @ np.linalg.inv(covariance), 3)[0].matrix
+    remaining = np.linalg.eigvals(np.linalg.solve(root @ root.T, covariance)).real
+    assert remaining == pytest.approx(1, rel=0.01)
+
+
+def test_diagnostics_of_an_autoregression():
+    noise = np.random.default_rng(0).normal(size=(4, 5000))
+    chains = signal.lfilter([1], [1, -0.8], noise)
+    assert effective_size(chains) == pytest.approx(20_000 * 0.2 / 1.8, rel=0.15)
+    mixed, apart, constant = r_hat(np.array([chains, chains + np.arange(4)[:, None], 0 * chains]))
+    assert mixed < 1.01 < 1.1 < apart and constant == 1
+
+
+@pytest.mark.parametrize("k", [0.3, 1.0])
+def test_pareto_k_is_the_tail_shape_of_the_weights(k):
+    weights = stats.pareto(1 / k).rvs(20_000, random_state=1)
+    smoothed, found = pareto_smoothed(np.log(weights))
+    assert found == pytest.approx(k, abs=0.2)
+    assert smoothed.sum() == pytest.approx(1) and smoothed[weights.argmax()] == smoothed.max()
