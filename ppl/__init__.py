@@ -44,6 +44,7 @@ _HOMES = {
     "examples": "ppl.api.examples",
     "learn": "ppl.api.structure",
     "load": "ppl.model",
+    "load_ipython_extension": "ppl.display.notebook.magic",
     "parse": "ppl.model",
 }
 

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from ppl.api.analysis import Analysis
 from ppl.api.base import FilePath
 from ppl.api.learning import Learning
+from ppl.api.notebook import Notebook
 from ppl.api.querying import Querying
 
 
-class Model(Querying, Learning):
+class Model(Querying, Learning, Analysis, Notebook):
     """A probabilistic model, from `ppl.load`, `ppl.parse` or `ppl.learn`. It never changes.
 
     `str(model)` is its `.ppl` text.

@@ -59,6 +59,11 @@ class Comparison(Mapping[str, Result[Any]]):
     def __repr__(self) -> str:
         return comparison_text(self.query, self._records())
 
+    def _repr_html_(self) -> str:
+        from ppl.display.notebook.results import comparison_html
+
+        return comparison_html(self.query, self._records())
+
     def _records(self) -> list[dict[str, Any]]:
         answers = {name: result._record() for name, result in self._results.items()}
         truth = next((answer for answer in answers.values() if answer["exact"]), None)

@@ -14,6 +14,8 @@ from ppl.ir.parts import Floats
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ppl.display.pictures.picture import Picture
+
 E = TypeVar("E")
 
 REPR_ROWS = 60
@@ -91,6 +93,12 @@ class Result(Generic[E]):
             raise QueryError("to_arviz needs ArviZ.", hint="Run: pip install arviz") from None
         return from_dict({"posterior": self.draws})
 
+    def trace(self, *names: str) -> "Picture":
+        """Plot each chain's draws and running mean, for the named unknowns or the first few."""
+        from ppl.api.plotting import trace
+
+        return trace(self, names)
+
     def __getitem__(self, key: Any) -> Any:
         raise TypeError(f"{self.query} is one number: use float(result).")
 
@@ -99,6 +107,11 @@ class Result(Generic[E]):
 
     def __repr__(self) -> str:
         return answer_text(self._record(), max_rows=REPR_ROWS, with_warnings=True)
+
+    def _repr_html_(self) -> str:
+        from ppl.display.notebook.results import answer_html
+
+        return answer_html(self._record())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (ModelIR(self._model.variables), self.query, self._answer)

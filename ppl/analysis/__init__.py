@@ -1,0 +1,1 @@
+"""Why an answer is what it is: independence, contributions, information and sensitivity."""

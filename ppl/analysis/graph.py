@@ -1,0 +1,139 @@
+"""A model and a query's condition as one directed graph, in which d-separation is sound.
+
+A factor, or a finding that fixes no single value, weighs its variables just as an observed child
+of theirs would. So each becomes such a child: a `Tie`.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+from ppl.ir.expressions import Apply, Expr, InLevels, Outcome, parameters_in, variables_in
+from ppl.ir.graph import reachable
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Feature, Part, part_expressions
+from ppl.ir.queries import Finding, Intervention, Likelihood, Measured
+from ppl.language import print_expression
+
+
+class Tie(NamedTuple):
+    """A node that is no variable. A factor's `number` is its position in the model."""
+
+    kind: Literal["factor", "finding", "event", "normaliser"]
+    text: str
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"[{self.text}]"
+
+
+Node: TypeAlias = str | Tie
+Claim: TypeAlias = Expr | Likelihood | Measured
+
+
+class Graph:
+    """The nodes are variables, `param`s and ties. `fixed` holds those whose value is known."""
+
+    def __init__(
+        self,
+        model: ModelIR,
+        findings: Iterable[Finding] = (),
+        interventions: Iterable[Intervention] = (),
+        event: Expr | None = None,
+    ) -> None:
+        self.model = model
+        self.parents: dict[Node, tuple[Node, ...]] = {
+            each.name: parameters_in(*each.prior.arguments) for each in model.parameters
+        }
+        self.parents |= dict.fromkeys(model.variable, ())
+        self.parents |= {part.child: causes_of(part, part.parents) for part in model.distributions}
+        self.fixed: set[Node] = set()
+        for name, _ in interventions:
+            self.parents[name] = ()
+            self.fixed.add(name)
+        self._add_factors()
+        for finding in (*model.observations, *findings):
+            self.fixed.update(self.nodes_for(finding))
+        if event is not None:
+            self.event = Tie("event", print_expression(model, event))
+            self.parents[self.event] = names_in(event)
+
+    def nodes_for(self, finding: Finding) -> list[Node]:
+        """What a finding fixes: variables, or ties, which are added if they are new."""
+        nodes: list[Node] = []
+        for claim in conjuncts(finding.claim):
+            if (name := variable_fixed_by(claim)) is not None:
+                nodes.append(name)
+                continue
+            is_whole = claim is finding.claim or isinstance(claim, Likelihood | Measured)
+            text = finding.text if is_whole else print_expression(self.model, claim)  # type: ignore[arg-type]
+            nodes.append(Tie("finding", text))
+            self.parents[nodes[-1]] = names_in(claim)
+        return nodes
+
+    @cached_property
+    def children(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = {node: [] for node in self.parents}
+        for node, parents in self.parents.items():
+            for parent in parents:
+                found[parent].append(node)
+        return found
+
+    def neighbours(self, node: Node) -> list[Node]:
+        return [*self.parents[node], *self.children[node]]
+
+    def ancestors(self, nodes: Iterable[Node]) -> set[Node]:
+        return reachable(nodes, self.parents.__getitem__)
+
+    def descendants(self, nodes: Iterable[Node]) -> set[Node]:
+        return reachable(nodes, self.children.__getitem__)
+
+    def blanket(self, node: Node) -> tuple[str, ...]:
+        """The node's parents, children, and partners in any child, factor or finding."""
+        partners = (other for child in self.children[node] for other in self.parents[child])
+        members = {*self.neighbours(node), *partners} - {node}
+        return tuple(name for name in self.parents if isinstance(name, str) and name in members)
+
+    @property
+    def inputs(self) -> set[Node]:
+        return {variable.name for variable in self.model.variables if variable.is_input}
+
+    def _add_factors(self) -> None:
+        for number, factor in enumerate(self.model.factors):
+            word = "feature" if isinstance(factor, Feature) else "factor"
+            tie = Tie("factor", f"{word} on {', '.join(factor.scope)}", number)
+            self.parents[tie] = causes_of(factor, factor.scope)
+            self.fixed.add(tie)
+        # Dividing by the total weight, a function of the params and inputs, ties those together.
+        above = self.ancestors(node for node in self.fixed if isinstance(node, Tie))
+        outer = above & {*self.model.parameter, *self.inputs}
+        if len(outer) > 1 and outer - self.inputs:
+            tie = Tie("normaliser", "the total weight")
+            self.parents[tie] = tuple(node for node in self.parents if node in outer)
+            self.fixed.add(tie)
+
+
+def causes_of(part: Part, variables: tuple[str, ...]) -> tuple[str, ...]:
+    return (*variables, *parameters_in(*part_expressions(part)))
+
+
+def conjuncts(claim: Claim) -> Iterator[Claim]:
+    if isinstance(claim, Apply) and claim.operator == "and":
+        for operand in claim.operands:
+            yield from conjuncts(operand)
+    else:
+        yield claim
+
+
+def variable_fixed_by(claim: Claim) -> str | None:
+    """The variable to which a claim gives one value, if that is what it does."""
+    if isinstance(claim, Measured) or (isinstance(claim, InLevels) and len(claim.levels) == 1):
+        return claim.variable
+    return None
+
+
+def names_in(claim: Claim | Outcome) -> tuple[str, ...]:
+    """The variables and `param`s that a claim reads."""
+    if isinstance(claim, Likelihood | Measured):
+        return (claim.variable,)
+    return (*variables_in(claim), *parameters_in(claim))

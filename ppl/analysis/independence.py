@@ -1,0 +1,91 @@
+"""Whether a model's graph makes two variables independent, and why."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from ppl.analysis import paths
+from ppl.analysis.graph import Graph, Node
+from ppl.display import markup
+from ppl.display.text import inert
+from ppl.errors import QueryError
+from ppl.ir.model import ModelIR
+
+_SHOWN_PATHS = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Independence:
+    """True if the graph makes the two independent, whatever the numbers. `reason` says why."""
+
+    variables: tuple[str, str]
+    given: tuple[str, ...]
+    independent: bool
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.independent
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `ppl independent --json` prints."""
+        names = {"variables": list(self.variables), "given": list(self.given)}
+        return names | {"independent": self.independent, "reason": self.reason}
+
+    def __repr__(self) -> str:
+        return "\n".join(map(inert, self.reason.split("\n")))
+
+    def _repr_html_(self) -> str:
+        claim, *details = self.reason.split("\n")
+        return markup.block(markup.tag("div", claim), *map(markup.note, details))
+
+
+def independence(model: ModelIR, first: str, second: str, given: Sequence[str]) -> Independence:
+    """The model's `observe`s and inputs count as given, and its `param`s as unknown causes."""
+    if first == second:
+        raise QueryError(f"Independence is between two variables, and both of these are {first}.")
+    for name in {first, second}.intersection(given):
+        raise QueryError(f"{name} is both asked about and given.", hint="Leave it out of one.")
+    graph = Graph(model)
+    known = graph.fixed | set(given) | (graph.inputs - {first, second})
+    pair = f"of {second}" + (f" given {listed(given)}" if given else "")
+
+    def verdict(independent: bool, why: str) -> Independence:
+        claim = f"{first} is independent {pair}, because"
+        if not independent:
+            claim = f"{first} is not independent {pair} in this graph, because"
+        return Independence((first, second), tuple(given), independent, f"{claim} {why}")
+
+    for name in (first, second):
+        if name in graph.fixed:
+            return verdict(True, f"the model observes {name}, so it cannot vary.")
+    passes = paths.opened_by(graph, known)
+    for path in paths.shortest_paths(graph, first, second, passes, 1).paths:
+        causes = "; ".join(paths.openers(graph, path, known, "given"))
+        why = f"the path {paths.path_text(graph, path)} is open"
+        return verdict(False, f"{why}: {causes}." if causes else f"{why}.")
+    blocked, is_all = paths.shortest_paths(graph, first, second, paths.any_way, _SHOWN_PATHS)
+    lines = [(paths.path_text(graph, path), _block(graph, path, known)) for path in blocked]
+    if not lines:
+        return verdict(True, "no path joins them.")
+    if is_all and len(lines) == 1:
+        return verdict(True, "the only path between them, {}, is {}.".format(*lines[0]))
+    opening = "every path between them is blocked" + (":" if is_all else ". The shortest:")
+    return verdict(True, "\n  ".join([opening, *(f"{p} is {block}." for p, block in lines)]))
+
+
+def listed(names: Sequence[object]) -> str:
+    *others, last = map(str, names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _block(graph: Graph, path: paths.Path, known: Set[Node]) -> str:
+    passes = paths.opened_by(graph, known)
+    node, meets = next(at for at in paths.junctions(graph, path) if not passes(*at))
+    if meets:
+        below = ", nor is any effect of it" if graph.children[node] else ""
+        return f"blocked at {node}, a common effect that is not given{below}"
+    if node in graph.inputs:
+        return f"blocked at {node}, which is an input"
+    return f"blocked at {node}, which " + (
+        "the model observes" if node in graph.fixed else "is given"
+    )

@@ -1,0 +1,69 @@
+"""The part of a large graph that matters most to a question."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from ppl.analysis import paths
+from ppl.analysis.graph import Graph, Node, Tie
+
+_TRACED_FINDINGS = 100
+
+
+def neighbourhood(
+    graph: Graph, centres: Sequence[Node], known: Sequence[Node], most: int
+) -> set[Node]:
+    """Up to `most` variables and `param`s, with the ties among them.
+
+    First come the centres, then the open paths from what is known, and then their neighbours.
+    """
+    chosen = {node for node in graph.parents if isinstance(node, str)}
+    if len(chosen) > most:
+        centres = centres or known[:1] or [max(graph.parents, key=lambda n: _degree(graph, n))]
+        chosen = set(list(dict.fromkeys(_named(graph, centres)))[:most])
+        routes = [set(_named(graph, path)) for path in _routes(graph, centres[0], known)]
+        for route in sorted(routes, key=len):
+            if len(chosen | route) <= most:
+                chosen |= route
+        chosen.update(
+            [name for name in _named(graph, known) if name not in chosen][: most - len(chosen)]
+        )
+        _grow(graph, chosen, most)
+    ties = (node for node in graph.parents if isinstance(node, Tie) and node.kind != "normaliser")
+    return {*chosen, *(tie for tie in ties if chosen.issuperset(graph.parents[tie]))}
+
+
+def partners(graph: Graph, node: Node) -> list[str]:
+    """The variables and `param`s that an arrow or a tie joins to a node."""
+    return [n for n in dict.fromkeys(_named(graph, graph.neighbours(node))) if n != node]
+
+
+def _named(graph: Graph, nodes: Sequence[Node]) -> Iterator[str]:
+    for node in nodes:
+        yield from _named(graph, graph.parents[node]) if isinstance(node, Tie) else [node]
+
+
+def _degree(graph: Graph, node: Node) -> int:
+    return len(graph.neighbours(node))
+
+
+def _routes(graph: Graph, centre: Node, known: Sequence[Node]) -> Iterator[paths.Path]:
+    for node in known[:_TRACED_FINDINGS]:
+        passes = paths.opened_by(graph, graph.fixed - {node, centre})
+        yield from paths.shortest_paths(graph, node, centre, passes, 1).paths
+
+
+def _grow(graph: Graph, chosen: set[str], most: int) -> None:
+    """Add the nearest nodes. A neighbour of a hub is less near, or hubs would fill the picture."""
+    order = {node: at for at, node in enumerate(graph.parents)}
+    heap = sorted((0.0, order[name], name) for name in chosen)
+    done: set[str] = set()
+    while heap and len(chosen) < most:
+        distance, _, name = heapq.heappop(heap)
+        if name in done:
+            continue
+        done.add(name)
+        chosen.add(name)
+        around = partners(graph, name)
+        for other in around:
+            step = 1.0 if other in graph.parents[name] else 1 + len(around) / 8
+            heapq.heappush(heap, (distance + step, order[other], other))

@@ -1,0 +1,118 @@
+"""An explanation in words, for the terminal and for notebooks."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from ppl.display import markup
+from ppl.display.text import columns, inert, probability_text
+
+if TYPE_CHECKING:
+    from ppl.analysis.explanation import Explanation
+
+SHOWN = 6
+
+
+class Section(NamedTuple):
+    title: str
+    summary: str
+    head: list[str]
+    rows: list[list[str]]
+    sizes: list[float]  # for a bar beside each row
+    more: int = 0
+
+
+def explanation_text(found: "Explanation", top: int = SHOWN) -> str:
+    lines = [inert(_headline(found))]
+    for section in _sections(found, top):
+        body = [inert(section.summary)]
+        if section.rows:
+            body += columns([section.head, *section.rows] if section.head else section.rows, "<>")
+        body += [f"... and {section.more:,} more"] * (section.more > 0)
+        lines += ["", section.title, *(f"  {line}" for line in body)]
+    return "\n".join(lines)
+
+
+def explanation_html(found: "Explanation") -> str:
+    parts = [markup.heading(_headline(found))]
+    for section in _sections(found, SHOWN):
+        largest = max(map(abs, section.sizes), default=0) or 1
+        rows = [
+            [*row[:2], _bar(size / largest) if row[1] else "", *row[2:]]
+            for row, size in zip(section.rows, section.sizes, strict=True)
+        ]
+        head = [*section.head[:2], "", *section.head[2:]] if section.head and rows else []
+        parts += [markup.heading(section.title), markup.note(section.summary)]
+        parts.append(markup.table(rows, "<>", head))
+        parts += [markup.note(f"... and {section.more:,} more")] * (section.more > 0)
+    return markup.block(*parts)
+
+
+def _bar(fraction: float) -> markup.Markup:
+    return markup.bar(abs(fraction), markup.BLUE if fraction >= 0 else markup.ORANGE)
+
+
+def _headline(found: "Explanation") -> str:
+    return f"{found.query}: the probability of {found.event} is {_chance(found.probability)}."
+
+
+def _chance(p: float) -> str:
+    return probability_text(min(p, 1.0) if p < 1 - 1e-14 else 1.0)
+
+
+def _sections(found: "Explanation", top: int) -> Iterator[Section]:
+    yield _moves(found)
+    if found.next:
+        yield _next(found, top)
+    if found.next or found.sensitivity:
+        yield _hinges(found, top)
+
+
+def _moves(found: "Explanation") -> Section:
+    rows, sizes = [], []
+    for key, share in found.contributions.items():
+        error = f" +/- {found.stderr[key]:.2g}" if found.stderr else ""
+        first, *others = found._routes[key]
+        rows += [[found._findings[key], _signed(share) + error, first]]
+        rows += [["", "", f"and {route}"] for route in others]
+        sizes += [share] * (1 + len(others))
+    start = f"With only {found._background}" if found._background else "Before any finding"
+    summary = f"{start} it was {_chance(found.prior)}. Each finding's share of the move:"
+    if not rows:
+        summary = "There are no findings to move it."
+    return Section("Why it moved", summary, [], rows, sizes)
+
+
+def _next(found: "Explanation", top: int) -> Section:
+    useful = [name for name, bits in found.next.items() if bits]
+    rows = [[name, f"{found.next[name]:#.4g}"] for name in useful[:top]]
+    worth, head = found.next_per_cost or found.next, ["", "bits"]
+    if found.next_per_cost:
+        rows = [[*row, f"{worth[row[0]]:#.4g}"] for row in rows]
+        head.append("per unit of cost")
+    summary = "The information that each is expected to give about the answer:"
+    if not rows:
+        summary = "Nothing that is left to observe can change the answer."
+    sizes = [worth[name] for name in useful[:top]]
+    return Section("What to observe next", summary, head, rows, sizes, len(useful) - len(rows))
+
+
+def _hinges(found: "Explanation", top: int) -> Section:
+    shown = found.sensitivity[:top]
+    rows = []
+    for entry in shown:
+        flip = "never"
+        if entry.flips_at is not None:
+            side = "above" if entry.flips_at > entry.value else "below"
+            flip = f"to {entry.flips_to} {side} {entry.flips_at:.4g}"
+        rows.append([entry.entry, f"{entry.slope:+#.3g}", f"{entry.value:.6g}", flip])
+    summary = (
+        "How fast the probability changes with each entry, and where the likeliest outcome flips:"
+    )
+    if not rows:
+        summary = "No small change to one table entry changes the answer."
+    head, more = ["", "slope", "now", "flips"], len(found.sensitivity) - len(rows)
+    return Section("What it hinges on", summary, head, rows, [e.slope for e in shown], more)
+
+
+def _signed(share: float) -> str:
+    return "0" if not share else f"{share:+.4f}" if abs(share) >= 5e-4 else f"{share:+.1e}"

@@ -1,0 +1,1 @@
+"""Jupyter: rich display, the `%%ppl` cell, and the widget."""

@@ -1,0 +1,72 @@
+"""The picture in which clicking a level sets evidence."""
+
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from ppl.api.conditions import with_condition
+from ppl.display import markup
+from ppl.display.pictures.figure import draw
+from ppl.display.pictures.view import View
+from ppl.errors import PplError
+from ppl.ir.queries import Query
+
+
+class Explorer(anywidget.AnyWidget):
+    """`given` and `do` hold what has been clicked, as levels by variable. They can be assigned."""
+
+    _esm = Path(__file__).with_name("widget.js").read_text("utf-8")
+    _css = Path(__file__).with_name("widget.css").read_text("utf-8")
+    _picture = traitlets.Unicode().tag(sync=True)
+    _problem = traitlets.Unicode().tag(sync=True)
+
+    def __init__(
+        self, view: View, query: Query, given: dict[str, Any], do: dict[str, Any], backend: str
+    ) -> None:
+        super().__init__()
+        self._view, self._query, self._backend = view, query, backend
+        self._show(given, do)
+        self.on_msg(self._clicked)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return dict(self._given)
+
+    @given.setter
+    def given(self, values: dict[str, Any]) -> None:
+        self._show(dict(values), self._do)
+
+    @property
+    def do(self) -> dict[str, Any]:
+        return dict(self._do)
+
+    @do.setter
+    def do(self, values: dict[str, Any]) -> None:
+        self._show(self._given, dict(values))
+
+    def __repr__(self) -> str:
+        return f"<Explorer: given={self._given}, do={self._do}>"
+
+    def _show(self, given: dict[str, Any], do: dict[str, Any]) -> None:
+        """Nothing changes unless the new picture can be made."""
+        query = with_condition(self._view.model, self._query, given, do)
+        picture = draw(self._view.scene(query, self._backend, is_live=True))
+        warnings = (warning for result in self._view.results for warning in result.warnings)
+        self._picture = markup.joined([picture._inline(), *map(markup.alert, warnings)])
+        self._given, self._do, self._problem = given, do, ""
+
+    def _clicked(self, _: object, click: dict[str, Any], __: object) -> None:
+        given, do = {}, {}
+        if "card" in click:
+            name = self._view.names[click["card"]]
+            level = self._view.model.variable[name].levels[click["level"]]
+            given, do = self.given, self.do
+            before = given.pop(name, None), do.pop(name, None)
+            if before[bool(click["do"])] != level:  # a second click takes it back
+                (do if click["do"] else given)[name] = level
+        try:
+            self._show(given, do)
+        except PplError as error:
+            self._problem = str(error)

@@ -1,0 +1,177 @@
+"""One node as SVG: a name and a badge, above bars, a density or intervals."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.display.markup import BLUE, FAINT, ORANGE, Markup, tag
+from ppl.display.pictures.layout import Size
+from ppl.display.pictures.lettering import SIZE, SMALL, label, length, shortened
+from ppl.display.pictures.scene import Bar, Card, Density
+from ppl.ir.parts import Floats
+
+GREY, GREEN = "#8b8f96", "#1f9d6b"
+
+_PAD, _GAP, _HEADER, _ROW, _LINE, _PLOT = 8.0, 6.0, 24.0, 16.0, 14.0, 40.0
+_DOT, _BADGE_SIZE = 10.0, 9.5
+_NAME_ROOM, _LABEL_ROOM, _CAPTION_ROOM = 230, 120, 260
+_BADGES = {"target": BLUE, "observed": "#6b7078", "evidence": "#6b7078", "do": ORANGE}
+
+
+class Drawing:
+    """A card with its measurements. A roomy one has longer bars, and the prior as a number."""
+
+    def __init__(self, card: Card, is_roomy: bool, is_live: bool) -> None:
+        self.card, self._is_live = card, is_live
+        self._name = shortened(card.name, _NAME_ROOM, bold=True)
+        self._labels = [shortened(r.label, _LABEL_ROOM) for r in (*card.bars, *card.intervals)]
+        self._captions = [shortened(text, _CAPTION_ROOM, SMALL) for text in card.captions]
+        self._bars_start = _PAD + max(map(length, self._labels), default=0) + _GAP
+        has_prior = is_live or any(bar.prior is not None for bar in card.bars)
+        self._prior_room = (length("was >99.9%", SMALL) + _GAP) * (is_roomy and has_prior)
+        self._number_room = length("-0.00000" if card.intervals else ">99.9%") + _GAP + _PAD
+        badge = "observed" if is_live else card.role
+        widths = [
+            length(self._name, bold=True) + 2 * _PAD + (_badge_width(badge) + _GAP) * bool(badge),
+            *(length(text, SMALL) + 2 * _PAD for text in self._captions),
+        ]
+        if self._labels:
+            bars = 80 if is_roomy else 44
+            widths.append(self._bars_start + bars + self._number_room + self._prior_room)
+        if card.density:
+            widths.append(160)
+        body = _ROW * len(self._labels) + _LINE * len(self._captions)
+        body += (_PLOT + _LINE) * bool(card.density)
+        self.width, self.height = float(round(max(widths))), _HEADER + (body + _PAD) * bool(body)
+        if card.kind == "factor":
+            self.width = self.height = _DOT
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+    def shapes(self) -> Iterator[Markup]:
+        card = self.card
+        if card.kind == "factor":
+            yield tag("rect", width=_DOT, height=_DOT, fill="currentColor")
+            return
+        yield from frame(card, self.width, self.height)
+        name_x = _PAD if card.role or self.height > _HEADER else self.width / 2
+        anchor = None if name_x == _PAD else "middle"
+        yield label(
+            self._name, name_x, _HEADER / 2 + 1, bold=card.kind != "finding", text_anchor=anchor
+        )
+        if card.role:
+            yield from _badge(card.role, self.width - _PAD + 2)
+        y = _HEADER + 2
+        for at, bar in enumerate(card.bars):
+            yield self._bar(bar, self._labels[at], y + at * _ROW)
+        yield from self._intervals(y)
+        y += _ROW * len(self._labels)
+        if card.density:
+            yield from _density(card.density, y, self.width - 2 * _PAD)
+            y += _PLOT + _LINE
+        for at, text in enumerate(self._captions):
+            yield label(text, _PAD, y + (at + 0.5) * _LINE, SMALL, opacity=0.8)
+
+    @property
+    def _track(self) -> float:
+        return self.width - self._bars_start - self._number_room - self._prior_room
+
+    def _bar(self, bar: Bar, text: str, y: float) -> Markup:
+        x, track, middle = self._bars_start, self._track, y + _ROW / 2
+        top, height = (y + 3, 10.0) if bar.prior is None else (y + 2, 8.0)
+        right = self.width - _PAD
+        shapes = [
+            label(text, _PAD, middle),
+            tag("rect", x=x, y=top, width=track, height=height, fill=FAINT),
+            tag("rect", x=x, y=top, width=track * bar.probability, height=height, fill=BLUE),
+            label(percent(bar.probability), right - self._prior_room, middle, text_anchor="end"),
+        ]
+        if bar.prior is not None:
+            shapes.append(tag("rect", x=x, y=y + 11, width=track * bar.prior, height=3, fill=GREY))
+        if bar.prior is not None and self._prior_room:
+            was = f"was {percent(bar.prior)}"
+            shapes.append(label(was, right, middle, SMALL, text_anchor="end", opacity=0.65))
+        if not self._is_live or bar.level is None:
+            return tag("g", *shapes)
+        area = tag("rect", x=2, y=y, width=self.width - 4, height=_ROW, fill="transparent")
+        said = f"{self.card.name} = {bar.label}"
+        return tag(
+            "g", area, *shapes, data_level=bar.level, role="button", tabindex=0, aria_label=said
+        )
+
+    def _intervals(self, y: float) -> Iterator[Markup]:
+        rows = self.card.intervals
+        low = min((row.low for row in rows), default=0)
+        span = max((row.high for row in rows), default=0) - low or 1
+        for at, (row, text) in enumerate(zip(rows, self._labels, strict=False)):
+            middle = y + (at + 0.5) * _ROW
+            left, centre, right = (
+                self._bars_start + self._track * (v - low) / span for v in row[1:]
+            )
+            yield label(text, _PAD, middle)
+            yield tag("rect", x=left, y=middle - 1, width=right - left, height=2, fill=BLUE)
+            yield tag("circle", cx=centre, cy=middle, r=3, fill=BLUE)
+            yield label(f"{row.middle:.3g}", self.width - _PAD, middle, text_anchor="end")
+
+
+def frame(card: Card, width: float, height: float) -> Iterator[Markup]:
+    """Roles differ in more than colour: a target has two outlines, and a known node is shaded."""
+    is_known = card.role in ("observed", "evidence", "input", "data") or card.kind == "finding"
+    radius = 12 if card.kind == "param" else 4
+    yield tag(
+        "rect",
+        width=width,
+        height=height,
+        rx=radius,
+        fill=f"rgba(128,128,128,{0.24 if is_known else 0.04})",
+        stroke=ORANGE if card.role == "do" else BLUE if card.is_target else GREY,
+        stroke_width=2 if card.role == "do" else 1.2,
+        stroke_dasharray="6 3" if card.role == "do" else None,
+    )
+    if card.is_target:
+        outline = {"width": width + 6, "height": height + 6, "rx": radius + 3, "stroke_width": 2}
+        yield tag("rect", x=-3, y=-3, fill="none", stroke=BLUE, **outline)
+
+
+def percent(p: float) -> str:
+    """Only what is certain, to within rounding, is 0% or 100%."""
+    if p == 0 or p > 1 - 1e-12:
+        return f"{p:.0%}"
+    return "<0.1%" if p < 0.001 else ">99.9%" if p > 0.999 else f"{p:.1%}"
+
+
+def _badge_width(text: str) -> float:
+    return length(text, _BADGE_SIZE, bold=True) + 10
+
+
+def _badge(text: str, right: float) -> Iterator[Markup]:
+    width, colour = _badge_width(text), _BADGES.get(text, GREEN)
+    yield tag("rect", x=right - width, y=6, width=width, height=14, rx=7, fill=colour)
+    yield label(text, right - width / 2, 13, _BADGE_SIZE, True, text_anchor="middle", fill="#fff")
+
+
+def _density(density: Density, y: float, width: float) -> Iterator[Markup]:
+    curves = [curve for curve in (density.posterior, density.prior) if curve is not None]
+    peak, base = max(curve.max() for curve in curves) or 1, y + _PLOT
+
+    def points(curve: Floats) -> str:
+        xs, ys = np.linspace(_PAD, _PAD + width, len(curve)), base - (_PLOT - 3) * curve / peak
+        return " ".join(map("{:.1f},{:.1f}".format, xs, ys))
+
+    if density.posterior is not None:
+        outline = f"{_PAD},{base} {points(density.posterior)} {_PAD + width},{base}"
+        yield tag("polygon", points=outline, fill=BLUE, fill_opacity=0.75)
+    if density.prior is not None:
+        yield tag(
+            "polyline", points=points(density.prior), fill="none", stroke=GREY, stroke_width=2
+        )
+    if density.mark is not None:
+        x = _PAD + width * (density.mark - density.low) / (density.high - density.low)
+        yield tag("rect", x=x - 1, y=y + 2, width=2, height=_PLOT - 2, fill=BLUE)
+    yield tag("rect", x=_PAD, y=base, width=width, height=0.8, fill=GREY)
+    for value, x, anchor in ((density.low, _PAD, None), (density.high, _PAD + width, "end")):
+        yield label(
+            f"{value:.4g}", x, base + _LINE / 2 + 1, SIZE - 3, text_anchor=anchor, opacity=0.7
+        )

@@ -1,0 +1,101 @@
+"""A whole scene as SVG: its title, the graph, a key and notes."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ppl.display.markup import BLUE, ORANGE, Markup, tag
+from ppl.display.pictures.cards import GREY, Drawing, frame
+from ppl.display.pictures.layout import Curve, lay_out
+from ppl.display.pictures.lettering import SMALL, label, length, wrapped
+from ppl.display.pictures.picture import Picture
+from ppl.display.pictures.scene import Card, Scene
+from ppl.display.tables import NodeTable
+
+_MARGIN, _HALO = 14.0, 4.0  # round the picture, and round each card for a target's second outline
+_TITLE_SIZE, _LINE = 13.5, 19.0
+_TEXT_ROOM = 620  # to which a narrow picture may widen for its title
+_ROOMY = 8  # cards
+
+
+def draw(scene: Scene, tables: Sequence[NodeTable] = ()) -> Picture:
+    drawings = [Drawing(card, len(scene.cards) <= _ROOMY, scene.is_live) for card in scene.cards]
+    halos = [0.0 if card.kind == "factor" else _HALO for card in scene.cards]
+    layout = lay_out(
+        tuple((d.width + 2 * h, d.height + 2 * h) for d, h in zip(drawings, halos, strict=True)),
+        tuple((tail, head, kind != "line") for tail, head, kind in scene.links),
+    )
+    room = max(layout.width, _TEXT_ROOM)
+    titles = wrapped(scene.title, room, _TITLE_SIZE, bold=True)
+    notes = [line for note in scene.notes for line in wrapped(note, room, SMALL)]
+    key, key_width = _key(scene)
+    texts = [*(length(t, _TITLE_SIZE, True) for t in titles), *(length(n, SMALL) for n in notes)]
+    width = room if scene.is_live else max(layout.width, key_width, *texts, 1.0)
+
+    shapes = [label(t, 0, (at + 0.5) * _LINE, _TITLE_SIZE, True) for at, t in enumerate(titles)]
+    top = (len(titles) + 0.5 * bool(titles)) * _LINE
+    graph = [
+        _link(curve, link.kind) for curve, link in zip(layout.curves, scene.links, strict=True)
+    ]
+    for at, (drawing, (x, y), halo) in enumerate(zip(drawings, layout.corners, halos, strict=True)):
+        name = {"data_card": at, "aria_label": drawing.card.name, "role": "group"}
+        graph.append(_at(x + halo, y + halo, *drawing.shapes(), **name))
+    shapes.append(_at((width - layout.width) / 2, top, *graph))
+    bottom = top + layout.height + 0.5 * _LINE * bool(key or notes)
+    if key:
+        shapes.append(_at(0, bottom + _LINE / 2, *key))
+        bottom += _LINE
+    shapes += [
+        label(n, 0, bottom + (at + 0.5) * _LINE, SMALL, opacity=0.8) for at, n in enumerate(notes)
+    ]
+    size = math.ceil(width + 2 * _MARGIN), math.ceil(bottom + len(notes) * _LINE + 2 * _MARGIN)
+    return Picture(_at(_MARGIN, _MARGIN, *shapes), size, scene.title or "A model", tables)
+
+
+def _at(x: float, y: float, *shapes: Markup, **attributes: object) -> Markup:
+    return tag("g", *shapes, transform=f"translate({x:.1f} {y:.1f})", **attributes)
+
+
+def _link(curve: Curve, kind: str) -> Markup:
+    colour, dashes = (ORANGE, "2 4") if kind == "cut" else (GREY, None)
+    start, *rest = (f"{x:.1f},{y:.1f}" for x, y in curve.points)
+    outline = {"fill": "none", "stroke": colour, "stroke_width": 1.3}
+    line = tag("path", d=f"M{start} C{' '.join(rest)}", stroke_dasharray=dashes, **outline)
+    if curve.tip is None:
+        return line
+    (x, y), (tip_x, tip_y) = curve.points[-1], curve.tip
+    if kind == "cut":
+        return tag("g", line, _cross(x, y))
+    across_x, across_y = 0.38 * (tip_y - y), 0.38 * (x - tip_x)
+    corners = (tip_x, tip_y), (x + across_x, y + across_y), (x - across_x, y - across_y)
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
+    return tag("g", line, tag("polygon", points=points, fill=colour))
+
+
+def _cross(x: float, y: float) -> Markup:
+    return tag("path", d=f"M{x - 4:.1f},{y - 4:.1f}l8,8m0,-8l-8,8", stroke=ORANGE, stroke_width=2)
+
+
+def _key(scene: Scene) -> tuple[list[Markup], float]:
+    shapes, x = [], 0.0
+    for sign, text in _meanings(scene):
+        shapes += [_at(x, 0, sign), label(text, x + 24, 0, SMALL, opacity=0.8)]
+        x += 24 + length(text, SMALL) + 16
+    return shapes, x - 16
+
+
+def _meanings(scene: Scene) -> Iterator[tuple[Markup, str]]:
+    """The marks in use that no badge explains."""
+    priors = [bar.prior for card in scene.cards for bar in card.bars]
+    priors += [0.0 for card in scene.cards if card.density and card.density.prior is not None]
+    if any(prior is not None for prior in priors):
+        yield tag("rect", y=-4, width=18, height=8, fill=BLUE), "posterior"
+        yield tag("rect", y=-1.5, width=18, height=3, fill=GREY), "prior"
+    if any(card.intervals for card in scene.cards):
+        line = tag("rect", y=-1, width=18, height=2, fill=BLUE)
+        yield tag("g", line, tag("circle", cx=9, r=3, fill=BLUE)), "median and 90% interval"
+    if any(link.kind == "cut" for link in scene.links):
+        yield _cross(12, 0), "cut by do"
+    if any(card.kind == "param" for card in scene.cards):
+        yield _at(0, -6, *frame(Card("", "param"), 18, 12)), "param"
+    if any(card.kind == "factor" for card in scene.cards):
+        yield tag("rect", x=8, y=-5, width=10, height=10, fill="currentColor"), "factor"

@@ -1,0 +1,79 @@
+"""Where the cards and links go. Graphviz sees only sizes and numbers, never a name."""
+
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from ppl.display.extras import require
+
+Point: TypeAlias = tuple[float, float]
+Size: TypeAlias = tuple[float, float]
+Edge: TypeAlias = tuple[int, int, bool]  # tail, head, and whether it is an arrow
+
+_INCH = 72
+_SCREEN = (1100, 900)  # a layout is judged by how far it must shrink to fit this
+
+
+class Curve(NamedTuple):
+    points: list[Point]  # a start, then three for each cubic Bézier piece
+    tip: Point | None
+
+
+class Layout(NamedTuple):
+    width: float
+    height: float
+    corners: list[Point]  # top left
+    curves: list[Curve]
+
+
+@lru_cache(maxsize=32)
+def lay_out(sizes: tuple[Size, ...], edges: tuple[Edge, ...]) -> Layout:
+    """Causes go above their effects, or to their left where that fits a screen much better."""
+    if not sizes:
+        return Layout(0, 0, [], [])
+    if edges and not any(is_arrow for *_, is_arrow in edges):
+        return _placed(sizes, edges, "neato", overlap="prism", sep="+14", esep="+6", start=1)
+    down = _placed(sizes, edges, "dot", rankdir="TB", nodesep=0.22, ranksep=0.5)
+    if _shrinking(down) <= 1:
+        return down
+    across = _placed(sizes, edges, "dot", rankdir="LR", nodesep=0.2, ranksep=0.55)
+    return across if 1.1 * _shrinking(across) < _shrinking(down) else down
+
+
+def _shrinking(layout: Layout) -> float:
+    return max(layout.width / _SCREEN[0], layout.height / _SCREEN[1])
+
+
+def _placed(
+    sizes: tuple[Size, ...], edges: tuple[Edge, ...], engine: str, **settings: object
+) -> Layout:
+    graph = require("pygraphviz").AGraph(directed=True, strict=False, pack=16, **settings)
+    # Routing curves round the cards takes too long in a dense graph.
+    graph.graph_attr.update(splines="true" if len(edges) <= 400 else "line", nslimit=20)
+    graph.node_attr.update(shape="box", fixedsize="true", label="")
+    graph.edge_attr.update(arrowsize=0.8)
+    for at, (width, height) in enumerate(sizes):
+        graph.add_node(at, width=width / _INCH, height=height / _INCH)
+    for at, (tail, head, is_arrow) in enumerate(edges):
+        graph.add_edge(tail, head, key=str(at), dir="forward" if is_arrow else "none")
+    graph.layout(prog=engine)
+    centres = [_point(graph.get_node(at).attr["pos"]) for at in range(len(sizes))]
+    corners = [(x - w / 2, y - h / 2) for (x, y), (w, h) in zip(centres, sizes, strict=True)]
+    curves = []
+    for at, (tail, head, _) in enumerate(edges):
+        words = graph.get_edge(tail, head, key=str(at)).attr["pos"].replace("\\\n", "").split()
+        tip = _point(words.pop(0)[2:]) if words[0].startswith("e,") else None
+        curves.append(Curve(list(map(_point, words)), tip))
+    opposite = [(x + w, y + h) for (x, y), (w, h) in zip(corners, sizes, strict=True)]
+    xs, ys = zip(*corners, *opposite, *(p for curve in curves for p in curve.points), strict=True)
+    left, top = min(xs), min(ys)
+
+    def moved(point: Point) -> Point:
+        return point[0] - left, point[1] - top
+
+    curves = [Curve(list(map(moved, points)), tip and moved(tip)) for points, tip in curves]
+    return Layout(max(xs) - left, max(ys) - top, list(map(moved, corners)), curves)
+
+
+def _point(text: str) -> Point:
+    x, y = text.split(",")
+    return float(x), -float(y)  # Graphviz counts upwards

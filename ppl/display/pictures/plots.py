@@ -1,0 +1,104 @@
+"""Plots of a sampler's work: its chains, and how its answer settles."""
+
+import io
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.display.extras import require
+from ppl.display.markup import BLUE, ORANGE, Markup, tag
+from ppl.display.pictures.cards import GREEN, GREY
+from ppl.display.pictures.lettering import FAMILY, shortened
+from ppl.display.pictures.picture import Picture
+from ppl.display.text import inert
+from ppl.ir.parts import Floats
+
+_CHAINS = (BLUE, ORANGE, GREEN, "#b062d6")
+_INK = "#010203"  # stands for the page's own colour, which Matplotlib has no word for
+_WIDTH, _TRACE_POINTS, _MAX_CHAINS = 760, 250, 8
+_STYLE = {
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math"), False),
+    "axes.edgecolor": GREY,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 12,
+    "font.family": [FAMILY, "sans-serif"],
+    "font.size": 11,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ppl",
+}
+
+
+class Course(NamedTuple):
+    """One number of an answer, as estimated from more and more samples."""
+
+    samples: Sequence[int]
+    estimates: Floats
+    errors: Floats
+    exact: float | None
+
+
+def trace_plot(title: str, draws: Mapping[str, Floats], captions: Mapping[str, str]) -> Picture:
+    """For each name, every chain's draws, and beside them its running mean."""
+
+    def fill(figure: Any) -> None:
+        grid = figure.subplots(len(draws), 2, squeeze=False, sharex=True, width_ratios=[3, 2])
+        for (trace, means), (name, chains) in zip(grid, draws.items(), strict=True):
+            steps = np.arange(1, chains.shape[1] + 1)
+            kept = slice(None, None, -(-len(steps) // _TRACE_POINTS))
+            for at, chain in enumerate(chains[:_MAX_CHAINS]):
+                colour, running = _CHAINS[at % len(_CHAINS)], chain.cumsum() / steps
+                trace.plot(steps[kept], chain[kept], color=colour, linewidth=0.7, alpha=0.75)
+                means.plot(steps[kept][2:], running[kept][2:], color=colour, linewidth=1.2)
+            trace.set_title(f"{_short(name, 170)}   {captions.get(name, '')}")
+            means.set_title("running mean")
+        for axes in grid[-1]:
+            axes.set_xlabel("draw, in each chain")
+
+    return _picture(title, 130 * len(draws) + 70, fill)
+
+
+def convergence_plot(title: str, courses: Mapping[str, Course]) -> Picture:
+    def fill(figure: Any) -> None:
+        grid = figure.subplots(len(courses), squeeze=False, sharex=True)[:, 0]
+        for axes, (name, (samples, found, errors, exact)) in zip(
+            grid, courses.items(), strict=True
+        ):
+            band = found - 2 * errors, found + 2 * errors
+            axes.plot(samples, found, "o-", color=BLUE, label="estimate")
+            axes.fill_between(
+                samples, *band, color=BLUE, alpha=0.2, lw=0, label="2 standard errors"
+            )
+            if exact is not None:
+                axes.axhline(exact, color=ORANGE, linestyle="--", label="exact")
+            axes.set_title(_short(name, 600))
+            axes.set_xscale("log")
+            axes.set_xticks(samples, [f"{count:,}" for count in samples])
+            axes.minorticks_off()
+        grid[-1].set_xlabel("samples")
+        figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+
+    return _picture(title, 130 * len(courses) + 120, fill)
+
+
+def _short(text: str, room: float) -> str:
+    return inert(shortened(text, room, bold=True))
+
+
+def _picture(title: str, height: int, fill: Callable[[Any], None]) -> Picture:
+    with require("matplotlib.style").context(["default", _STYLE]):
+        figure = require("matplotlib.figure").Figure(
+            (_WIDTH / 72, height / 72), layout="constrained"
+        )
+        figure.suptitle(_short(title, _WIDTH - 30), x=0.01, ha="left", size=12, weight="bold")
+        fill(figure)
+        file = io.StringIO()
+        figure.savefig(file, format="svg", transparent=True)
+    svg = file.getvalue().replace(f": {_INK}", ": currentColor")
+    # Its style sheet would reach the whole of any page that held the plot.
+    shapes = svg[svg.index('<g id="figure_1">') : svg.rindex("</svg>")]
+    shapes = re.sub(r"(?<=<use )xlink:", "", shapes)
+    return Picture(tag("g", Markup(shapes), stroke_linejoin="round"), (_WIDTH, height), title)

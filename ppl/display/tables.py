@@ -1,0 +1,104 @@
+"""A node's own part of the model: a grid if it is all numbers, and otherwise its `.ppl` text."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice, product
+from typing import TYPE_CHECKING
+
+from ppl.display import markup
+from ppl.display.text import columns, inert
+from ppl.errors import QueryError
+from ppl.ir.expressions import parameters_in
+from ppl.ir.model import ModelIR
+from ppl.ir.parts import Conditional, Part, Table, TableFactor, has_unknowns, part_expressions
+from ppl.language.printing.bodies import conditional_text, weights_text
+from ppl.language.printing.declarations import parameter_line, variable_lines
+from ppl.language.printing.tables import factor_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_ROWS, MAX_COLUMNS = 100, 30
+
+
+class NodeTable:
+    """What a model says of one variable or `param`: its distribution, and any factors on it."""
+
+    def __init__(self, model: ModelIR, name: str, parts: Sequence[Part]) -> None:
+        self._model, self._name, self._parts = model, name, parts
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each combination of the parents' levels, and a column for each level."""
+        import pandas as pd
+
+        from ppl.formats.writers.tables import tabulate_all
+
+        model, part = self._model, self._model.distribution.get(self._name)
+        is_open = part is None or has_unknowns(part) or parameters_in(*part_expressions(part))
+        if part is None or is_open or not all(model.shape(part.scope)):
+            raise QueryError(f"The distribution of {self._name} is not a table of numbers.")
+        *keys, levels = (model.variable[name].levels for name in part.scope)
+        index = pd.MultiIndex.from_product(keys, names=part.parents) if keys else None
+        rows = tabulate_all(model, [part])[0].reshape(-1, len(levels))
+        return pd.DataFrame(rows, index, pd.Index(levels, name=self._name), copy=True)
+
+    def __repr__(self) -> str:
+        lines = []
+        for part in self._parts or [None]:
+            if isinstance(part, Table):
+                head, rows, more = self._grid(part)
+                body = columns([head, *([*key, *map(_number, row)] for key, row in rows)])
+                lines += [_title(part), *(f"  {line}" for line in (*body, *more))]
+            else:
+                lines += self._text(part).split("\n")
+        return "\n".join(map(inert, lines))
+
+    def _repr_html_(self) -> markup.Markup:
+        shown: list[markup.Markup] = []
+        for part in self._parts[:MAX_COLUMNS] or [None]:
+            if not isinstance(part, Table):
+                shown.append(markup.preformatted(self._text(part)))
+                continue
+            head, rows, more = self._grid(part)
+            cells = [[*key, *(markup.shaded(_number(p), p) for p in row)] for key, row in rows]
+            align = "<" * len(part.parents) + ">" * MAX_COLUMNS
+            shown += [markup.heading(_title(part)), markup.table(cells, align, head)]
+            shown += map(markup.note, more)
+        return markup.block(*shown)
+
+    def _grid(
+        self, table: Table
+    ) -> tuple[list[str], list[tuple[tuple[str, ...], list[float]]], list[str]]:
+        """The heads of the columns, each row's key and numbers, and what is left out."""
+        *keys, levels = (self._model.variable[name].levels for name in table.scope)
+        numbers = table.probabilities.reshape(-1, len(levels))[:MAX_ROWS, :MAX_COLUMNS].tolist()
+        rest = {"rows": math.prod(map(len, keys)) - MAX_ROWS, "levels": len(levels) - MAX_COLUMNS}
+        more = [f"... and {count:,} more {what}" for what, count in rest.items() if count > 0]
+        rows = list(zip(islice(product(*keys), MAX_ROWS), numbers, strict=True))
+        return [*table.parents, *levels[:MAX_COLUMNS]], rows, more
+
+    def _text(self, part: Part | None) -> str:
+        model, name = self._model, self._name
+        if part is None or isinstance(part, Table):
+            if name in model.parameter:
+                return parameter_line(model, model.parameter[name])
+            return variable_lines((model.variable[name],))[0] if name in model.variable else name
+        if isinstance(part, TableFactor):
+            text = factor_text(model, part)
+        elif isinstance(part, Conditional):
+            text = conditional_text(model, part)
+        else:
+            text = weights_text(model, part)
+        lines = text.split("\n")
+        more = [f"... and {len(lines) - MAX_ROWS:,} more lines"] * (len(lines) > MAX_ROWS)
+        return "\n".join([*lines[:MAX_ROWS], *more])
+
+
+def _title(table: Table) -> str:
+    return (
+        f"P({table.child} | {', '.join(table.parents)})" if table.parents else f"P({table.child})"
+    )
+
+
+def _number(p: float) -> str:
+    return f"{p:.4g}" if not 0.9999 < p < 1 else f"{p:.12g}"
