@@ -1,7 +1,6 @@
 """The job of the two backends that raise a lower bound on logZ."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from ppl.ir.queries import LogZ, MostProbable
 
 from ..protocol import Answer, Cost, Job, Options, Unsupported
 from .fit import Clock
-from .jobs import accepted, labelled, nothing_fits, propagation_cost, require_defined
+from .jobs import accepted, labelled, nothing_fits, propagation_cost, require_defined, warned
 from .questions import Conditioner, Question
 
 _TYPICAL_SWEEPS = 200
@@ -42,7 +41,7 @@ def job(backend: str, question: Question, options: Options, with_trees: bool) ->
         with clock.quiet(fits > 1):
             base = method.fit(graph.unary)
         if base.log_total == -math.inf:
-            raise nothing_fits(backend, problem, False)
+            raise nothing_fits(backend, question, clock, False)
         conditioner = Conditioner(graph, method.fit, clock, base, fits)
         estimate = conditioner.estimate(question)
         facts = {"elbo": base.log_total, "blocks": method.stages[-1].family.blocks}
@@ -54,6 +53,6 @@ def job(backend: str, question: Question, options: Options, with_trees: bool) ->
             f"{backend} avoids the model's zeros by ruling out whole levels, so a probability "
             "of 0 or 1 may be far off. Compare with `bp` or `gibbs`."
         )
-        return replace(answer, warnings=(*answer.warnings, warning))
+        return warned(answer, warning)
 
     return Job(accepted(backend, cost, fits, options), run)

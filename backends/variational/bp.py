@@ -1,18 +1,19 @@
 """Belief propagation: sum-product, or max-product for the most probable state (Pearl 1988)."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import MostProbable, Query
-from ppl.network import Problem, problem_of
 
 from ..protocol import Answer, Assignment, Estimate, Job, Options
 from .fit import Clock, Fit
+from .fixed_points import from_several_starts
 from .graph import Ints, Outline
-from .jobs import accepted, doubted, labelled, nothing_fits, propagation_cost, require_defined
+from .jobs import accepted, labelled, nothing_fits, propagation_cost, require_defined, warned
 from .questions import Conditioner, Question, conditionings, question_of
 
 if TYPE_CHECKING:
@@ -20,9 +21,15 @@ if TYPE_CHECKING:
 
 summary = "belief propagation: exact without loops, a quick approximation with them; any query"
 
+_UNPROVEN = "bp found no state that fits, so the evidence may be impossible. Try `exact`."
+_FORKED = (
+    "bp settled on {} different answers from different starts. It weighed them by their Bethe "
+    "logZ, but there may be more: compare with `gibbs` or `exact`."
+)
+
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
-    question = question_of(problem_of(model, query), query.target, suits_trees=True)
+    question = question_of(model, query, suits_trees=True)
     return job("bp", model, question, options)
 
 
@@ -39,7 +46,7 @@ def job(backend: str, model: ModelIR, question: Question, options: Options) -> J
         require_defined(question.problem, clock)
         propagation = Propagation(outline.build(), clock, outline.is_forest)
         if is_map and not summed:
-            return _max_product(backend, model, question.problem, propagation)
+            return _max_product(backend, model, question, propagation)
         return _sum_product(backend, model, question, propagation, fits)
 
     return Job(accepted(backend, propagation_cost(outline), fits, options), run)
@@ -68,10 +75,12 @@ def _sum_product(
 ) -> Answer:
     graph, clock, exact = propagation.graph, propagation.clock, propagation.is_forest
     problem = question.problem
+    may_fork = not exact and _is_weighted(question)
+    solve = partial(from_several_starts, propagation) if may_fork else propagation.fit
     with clock.quiet(fits > 1):
-        base = propagation.fit(graph.unary)
-    unproven = _may_be_impossible(backend, problem, propagation, base)
-    conditioner = Conditioner(graph, propagation.fit, clock, base, fits)
+        base = solve(graph.unary)
+    unproven = _may_be_impossible(backend, question, propagation, base)
+    conditioner = Conditioner(graph, solve, clock, base, fits)
     estimate: Estimate
     if isinstance(question.target, MostProbable):
         logs = conditioner.log_joint(problem.targets, graph.unary, base)
@@ -81,33 +90,40 @@ def _sum_product(
         estimate = conditioner.estimate(question)
     facts = {"bethe_log_z" if backend == "bp" else "elbo": base.log_total}
     answer = labelled(backend, estimate, exact, conditioner.worst, clock, facts)
-    warning = "bp found no state that fits, so the evidence may be impossible. Try `exact`."
-    return doubted(answer, warning) if unproven else answer
+    if base.fixed_points > 1:
+        answer = warned(answer, _FORKED.format(base.fixed_points))
+    return warned(answer, _UNPROVEN, failed=True) if unproven else answer
+
+
+def _is_weighted(question: Question) -> bool:
+    """If not, some state fits, and messages flow only from parents to children."""
+    return bool(question.problem.evidence or question.problem.network.factors)
 
 
 def _may_be_impossible(
-    backend: str, problem: Problem, propagation: "Propagation", fit: Fit
+    backend: str, question: Question, propagation: "Propagation", fit: Fit
 ) -> bool:
     """Around a loop, messages can agree though no state fits, so one is searched for."""
-    graph = propagation.graph
+    graph, clock = propagation.graph, propagation.clock
     if fit.log_total == -math.inf:
-        raise nothing_fits(backend, problem, propagation.is_forest)
-    if propagation.is_forest or not (problem.evidence or problem.network.factors):
+        raise nothing_fits(backend, question, clock, propagation.is_forest)
+    if propagation.is_forest or not _is_weighted(question):
         return False
     search = propagation.constraints.find(graph.unary, fit.log_marginals)
     if search.state is None and not search.gave_up:
-        raise nothing_fits(backend, problem, False)
+        raise nothing_fits(backend, question, clock, False)
     return search.gave_up
 
 
 def _max_product(
-    backend: str, model: ModelIR, problem: Problem, propagation: "Propagation"
+    backend: str, model: ModelIR, question: Question, propagation: "Propagation"
 ) -> Answer:
     graph, clock, exact = propagation.graph, propagation.clock, propagation.is_forest
+    targets = question.problem.targets
     state, fit = propagation.best_state(graph.unary)
     if state is None:
-        raise nothing_fits(backend, problem, exact)
+        raise nothing_fits(backend, question, clock, exact)
     weight = graph.log_weight(state, graph.unary)
     chance = min(weight - propagation.fit(graph.unary).log_total, 0.0) if exact else None
-    estimate = assignment(model, problem.targets, state[list(problem.targets)], chance)
+    estimate = assignment(model, targets, state[list(targets)], chance)
     return labelled(backend, estimate, exact, fit, clock, {"log_weight": weight})

@@ -18,6 +18,7 @@ class Fit(NamedTuple):
     sweeps: int = 0
     change: float = 0.0  # the most that a probability moved in the last sweep
     converged: bool = True
+    fixed_points: int = 1  # that the marginals are a mixture of
 
 
 Solver: TypeAlias = Callable[[Floats], Fit]  # from the log weights on single variables

@@ -1,17 +1,20 @@
 """What the backends here share: their costs, their errors, and how an answer is labelled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, InferenceError, PplError, QueryError, TooLarge
+from ppl.errors import InferenceError, PplError, TooLarge
 from ppl.network import Evidence, Problem
 
+from ..exact.conflicts import impossible, refuse_undefined, undefined
 from ..protocol import Answer, Cost, Estimate, Options, Unsupported
 from .feasible import Constraints
 from .fit import Clock, Fit
 from .graph import Outline
+from .questions import Question
 
 _TYPICAL_SWEEPS = 100
 _MOST_FITS = 10_000
@@ -43,42 +46,34 @@ def accepted(backend: str, cost: Cost, fits: int, options: Options) -> Cost:
     return Cost(fits * cost.work, cost.memory)
 
 
-def nothing_fits(backend: str, problem: Problem, exact: bool) -> PplError:
+def nothing_fits(backend: str, question: Question, clock: Clock, exact: bool) -> PplError:
+    problem = question.problem
+    if exact:
+        return impossible(problem.evidence, question.query, partial(_may_hold, problem, clock))
     texts = list(dict.fromkeys(each.text for each in problem.evidence))
     named = ", ".join(texts[:8]) + (", ..." if len(texts) > 8 else "")
-    if exact and texts:
-        return ImpossibleEvidence(f"the evidence is impossible: {named} has probability 0")
-    if exact:
-        return ImpossibleEvidence("every state is impossible: the factors give them all weight 0")
+    late = " before the time limit" if clock.cut_short else ""
     return InferenceError(
-        f"{backend} found no state that fits {named or 'the factors'}",
+        f"{backend} found no state that fits {named or 'the factors'}{late}",
         hint="The evidence may be impossible; `exact` can tell.",
     )
 
 
 def require_defined(problem: Problem, clock: Clock) -> None:
     """Refuse a query that has no value, as with 0/0, in some state that may be possible."""
-    summands = [
-        Evidence(at, 1.0 - np.isnan(values), "the expression", None, 1.0 * np.isnan(values))
-        for at, values in problem.summands
-        if np.isnan(values).any()
-    ]
-    for given in (problem.evidence, (*problem.evidence, *problem.event, *summands)):
-        lenient = [
-            each if each.undefined is None else each._replace(weights=each.weights + each.undefined)
-            for each in given
-        ]
-        for each in given if given is problem.evidence else given[len(problem.evidence) :]:
-            if each.undefined is not None:
-                trouble = Evidence(each.variable, each.undefined, each.text)
-                graph = Outline(problem.network, [*lenient, trouble], ()).build()
-                state, gave_up = Constraints(graph, clock).find(graph.unary, graph.unary)
-                if state is not None or gave_up:
-                    verb = "may have" if gave_up else "has"
-                    raise QueryError(
-                        f"{each.text} {verb} no value in some possible states, as with 0/0",
-                        hint="Rule those states out after the bar, or guard it with `if`.",
-                    )
+    test = partial(_may_hold, problem, clock)
+    refuse_undefined((), problem.evidence, test)
+    refuse_undefined(problem.evidence, problem.event, test)
+    for at, values in problem.summands:
+        gaps = Evidence(at, 1.0 * np.isnan(values), "")
+        if gaps.weights.any() and test([*problem.evidence, gaps]):
+            raise undefined("the expression")
+
+
+def _may_hold(problem: Problem, clock: Clock, evidence: Sequence[Evidence]) -> bool:
+    graph = Outline(problem.network, evidence, ()).build()
+    search = Constraints(graph, clock).find(graph.unary, graph.unary)
+    return search.state is not None or search.gave_up
 
 
 def labelled(
@@ -103,5 +98,6 @@ def labelled(
     return Answer(estimate, backend, False, False, (warning,), {**facts, **diagnostics})
 
 
-def doubted(answer: Answer, warning: str) -> Answer:
-    return replace(answer, reliable=False, warnings=(*answer.warnings, warning))
+def warned(answer: Answer, warning: str, failed: bool = False) -> Answer:
+    reliable = False if failed else answer.reliable
+    return replace(answer, reliable=reliable, warnings=(*answer.warnings, warning))

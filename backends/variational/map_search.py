@@ -1,12 +1,12 @@
 """A good assignment for a MAP query that is too large to answer exactly."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import MostProbable, Query
-from ppl.network import problem_of
 
 from ..exact.order import elimination_order
 from ..protocol import Answer, Cost, Job, Options, Unsupported
@@ -33,8 +33,8 @@ _SWEEPS = 100
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
     if not isinstance(query.target, MostProbable):
         raise Unsupported("the search answers only MAP queries", hint="Use `auto`.")
-    problem = problem_of(model, query)
-    question = question_of(problem, query.target, suits_trees=True)
+    question = question_of(model, query, suits_trees=True)
+    problem = question.problem
     outline, targets = question.outline, problem.targets
     start = accepted(_NAME, propagation_cost(outline), 1, options)
     spare = options.max_memory - start.memory
@@ -61,17 +61,27 @@ def prepare(model: ModelIR, query: Query, options: Options) -> Job:
             else:
                 state, _ = propagation.best_state(graph.unary, _SWEEPS)
         if state is None:
-            raise nothing_fits(_NAME, problem, outline.is_forest)
+            raise nothing_fits(_NAME, question, clock, outline.is_forest)
         facts: dict[str, object] = {}
         proved = False
         if can_sum:
-            best = Improver(graph, summed.variables, options.seed, clock).improve(state, largest)
+            improver = Improver(graph, summed.variables, options.seed, clock)
+            best = improver.best(state, _other_starts(propagation, options.seed), largest)
             state, proved = best.state, best.proved
             facts = {"log_weight": best.log_weight, "rounds": best.rounds}
         estimate = bp.assignment(model, targets, state[list(targets)], None)
         return Answer(estimate, _NAME, False, proved or None, (), {**facts, "proved_best": proved})
 
     return Job(Cost(start.work + MOST_WORK, start.memory + min(spare, largest * per_entry)), run)
+
+
+def _other_starts(propagation: "Propagation", seed: int) -> Iterator[Ints]:
+    """Far from one another, since strong links make basins too wide for any one move."""
+    graph, generator = propagation.graph, np.random.default_rng(seed)
+    rising = np.arange(len(graph.unary), dtype=np.float64)
+    for preference in (-rising, rising, generator.random(len(rising))):
+        if (state := propagation.constraints.find(graph.unary, preference).state) is not None:
+            yield state
 
 
 def _decimated(propagation: "Propagation", targets: tuple[int, ...]) -> Ints | None:

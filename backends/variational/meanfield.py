@@ -2,7 +2,6 @@
 
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
-from ppl.network import problem_of
 
 from ..protocol import Job, Options
 from . import bounds
@@ -12,5 +11,5 @@ summary = "independent variables fitted to the model, with a lower bound on logZ
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
-    question = question_of(problem_of(model, query), query.target, suits_trees=False)
+    question = question_of(model, query, suits_trees=False)
     return bounds.job("meanfield", question, options, with_trees=False)

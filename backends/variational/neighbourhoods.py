@@ -3,7 +3,7 @@
 import heapq
 import math
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,21 +33,33 @@ class Improver:
         self.graph, self.summed, self.clock = graph, summed, clock
         self._hidden = set(summed)
         self._random = random.Random(seed)
-        self._work = 0
+        self._work = self._rounds = 0
 
-    def improve(self, state: Ints, largest_table: int) -> Best:
+    def best(self, start: Ints, others: Iterable[Ints], largest_table: int) -> Best:
+        """Improve the first start, and then the others for as long as the budget lasts."""
+        best = self._improved(start, largest_table)
+        for state in () if best.proved or self._is_spent() else others:
+            best = max(best, self._improved(state, largest_table), key=lambda each: each.log_weight)
+            if self._is_spent():
+                break
+        return best._replace(rounds=self._rounds)
+
+    def _is_spent(self) -> bool:
+        return self.clock.stops(self._work / MOST_WORK) or self._work > MOST_WORK
+
+    def _improved(self, state: Ints, largest_table: int) -> Best:
         """The weight never falls, since each neighbourhood holds the state that it starts from."""
         limit, weight = min(_FIRST_TABLE, largest_table), -math.inf
-        rounds = stalls = 0
+        stalls = 0
         while True:
             order = self._order(limit)
             state, found = self._maximised(order, state)
-            rounds, stalls = rounds + 1, 0 if found > weight + 1e-9 else stalls + 1
+            self._rounds += 1
+            stalls = 0 if found > weight + 1e-9 else stalls + 1
             weight, proved = found, len(order) == len(self.graph.sizes)
-            spent = self._work / MOST_WORK
-            stuck = stalls >= _PATIENCE * (3 if limit == largest_table else 1)
-            if proved or spent > 1 or self.clock.stops(spent) or (stuck and limit == largest_table):
-                return Best(state, weight, rounds, proved)
+            stuck = stalls >= _PATIENCE * (2 if limit == largest_table else 1)
+            if proved or self._is_spent() or (stuck and limit == largest_table):
+                return Best(state, weight, self._rounds, proved)
             if stuck:
                 limit, stalls = min(8 * limit, largest_table), 0
 

@@ -37,9 +37,12 @@ class Propagation:
         work = 2 * layout.wiring.slots.size
         self.budget = int(np.clip(_MOST_WORK / work, _LEAST_SWEEPS, MOST_SWEEPS))
 
-    def fit(self, unary: Floats, most_sweeps: int = MOST_SWEEPS) -> Fit:
-        """Sum-product. If it does not settle, the marginals are averages over the last sweeps."""
-        fit, beliefs, messages = self._run(unary, False, min(most_sweeps, self.budget))
+    def fit(self, unary: Floats, most_sweeps: int = MOST_SWEEPS, lean: Floats | None = None) -> Fit:
+        """Sum-product. If it does not settle, the marginals are averages over the last sweeps.
+
+        `lean`, over levels, is what every message says at first.
+        """
+        fit, beliefs, messages = self._run(unary, False, min(most_sweeps, self.budget), lean)
         if fit.log_total == -math.inf:
             return fit
         return fit._replace(log_total=fit.log_total + self._factor_totals(beliefs, messages))
@@ -75,13 +78,17 @@ class Propagation:
         ]
         return np.array(state, np.int64)
 
-    def _run(self, unary: Floats, maximise: bool, budget: int) -> tuple[Fit, Floats, Floats]:
+    def _run(
+        self, unary: Floats, maximise: bool, budget: int, lean: Floats | None = None
+    ) -> tuple[Fit, Floats, Floats]:
         """The fit lacks the factors' part of its total. Also gives the beliefs and messages."""
         graph, layout = self.graph, self.layout
         spread = self._spread + np.abs(unary[unary > -np.inf]).sum()
         floor = -math.inf if self.is_forest else -700.0 - float(spread)
         weights, steps = padded(unary, 0.0), layout.layer_steps[-1]
         messages = np.zeros(len(layout.wiring.level))
+        if lean is not None:
+            messages[: layout.slot_starts[-1]] = lean[layout.wiring.level[: layout.slot_starts[-1]]]
         before, average = np.inf, np.zeros(len(unary))
         for sweeps in range(1, budget + 1):
             rule = Rule(_damping(sweeps, budget), floor, maximise)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import InferenceError
+from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats
-from ppl.ir.queries import Event, Expectation, Joint, LogZ, Target
-from ppl.network import Network, Problem
+from ppl.ir.queries import Event, Expectation, Joint, LogZ, Query, Target
+from ppl.network import Network, Problem, problem_of
 
 from ..protocol import Estimate, JointTable, MarginalTables, Probability, Scalar
 from .fit import Clock, Fit, Solver
@@ -30,10 +31,14 @@ class Term(NamedTuple):
 class Question(NamedTuple):
     """`terms` are the conditions of an event, with any compound one last, or else summands."""
 
-    target: Target
+    query: Query
     problem: Problem
     outline: Outline
     terms: tuple[Term, ...]
+
+    @property
+    def target(self) -> Target:
+        return self.query.target
 
     def fits(self) -> int:
         """At most how many times the method has to run."""
@@ -48,15 +53,16 @@ class Question(NamedTuple):
         return any(at >= named for term in self.terms for at in term.scope)
 
 
-def question_of(problem: Problem, target: Target, suits_trees: bool) -> Question:
+def question_of(model: ModelIR, query: Query, suits_trees: bool) -> Question:
     """An expression's variables would add loops and zeros, so it is tabulated where it can be."""
+    problem = problem_of(model, query)
     network = problem.network
     terms = [Term((each.variable,), each.weights) for each in problem.event]
     terms += [Term((at,), np.where(np.isnan(v), 0.0, v)) for at, v in problem.summands]
 
     def asking(terms: Sequence[Term]) -> Question:
         asked = [*problem.targets, *(at for term in terms for at in term.scope)]
-        return Question(target, problem, Outline(network, problem.evidence, asked), tuple(terms))
+        return Question(query, problem, Outline(network, problem.evidence, asked), tuple(terms))
 
     direct = asking(terms)
     if not direct.keeps_expressions() or (suits_trees and direct.outline.is_forest):
@@ -128,8 +134,10 @@ class Conditioner:
     def _chained(self, variables: list[int], unary: Floats, fit: Fit) -> Floats:
         graph = self.graph
         logs = np.full([graph.sizes[at] for at in variables], -np.inf)
-        if fit.log_total == -np.inf or not variables:
-            return np.zeros(()) if not variables else logs
+        if not variables:
+            return np.zeros(())
+        if fit.log_total == -np.inf:
+            return logs
         first, *rest = variables
         marginal = fit.log_marginals[graph.levels(first)]
         if not rest:

@@ -2,7 +2,6 @@
 
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
-from ppl.network import problem_of
 
 from ..protocol import Job, Options
 from . import bounds, bp
@@ -12,7 +11,7 @@ summary = "trees fitted to the model: exact without loops, else a bound on logZ 
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
-    question = question_of(problem_of(model, query), query.target, suits_trees=True)
+    question = question_of(model, query, suits_trees=True)
     if question.outline.is_forest:  # the model is itself in the family, and messages solve it
         return bp.job("structured", model, question, options)
     return bounds.job("structured", question, options, with_trees=True)

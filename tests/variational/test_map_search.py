@@ -1,0 +1,73 @@
+"""The search for a good assignment, and for any possible one."""
+
+import itertools
+import json
+import math
+
+import numpy as np
+import pytest
+
+from ppl.backends import Options
+from ppl.backends.variational import map_search
+from ppl.errors import InferenceError
+from ppl.formats import read_evidence, read_model
+from ppl.ir.queries import MostProbable, Query
+from ppl.language import parse_model, parse_query
+
+CLIQUE = list(itertools.combinations(range(8), 2))
+
+
+def search(model, query, **options):
+    return map_search.prepare(model, parse_query(model, query), Options(**options)).run()
+
+
+@pytest.mark.parametrize("asked", [range(8), (6, 1, 3)])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_best_state_of_a_small_model_is_found(markov, seed, asked):
+    model, weights = markov(CLIQUE, seed, strength=2, zeros=0.1 * (seed % 2))
+    found = search(model, f"MAP({', '.join(f'V{at}' for at in asked)})")
+    table = np.einsum(weights, range(8), asked)
+    assert table[tuple(map(int, found.estimate.levels.values()))] == pytest.approx(table.max())
+    assert found.diagnostics["log_weight"] == pytest.approx(math.log(table.max()))
+    assert not found.exact
+
+
+def test_a_search_that_proves_nothing_is_unchecked(markov):
+    model, weights = markov(CLIQUE, 5)
+    found = search(model, "MAP(*)", max_memory=40_000)
+    assert (found.reliable, found.diagnostics["proved_best"]) == (None, False)
+    state = tuple(map(int, found.estimate.levels.values()))
+    assert found.diagnostics["log_weight"] == pytest.approx(math.log(weights[state]))
+
+
+@pytest.mark.parametrize("query", ["MAP(S[7, 7])", "MAP(S[7, 1..7])"])
+def test_too_much_to_sum_out_falls_to_messages(grid, query):
+    text = grid(7, 0.3) + "for i in 1..7 { for j in 1..7 { feature 0.2: S[i, j] } }"
+    found = search(parse_model(text), query, max_memory=70_000)
+    assert "log_weight" not in found.diagnostics
+    assert set(found.estimate.levels.values()) == {"true"}
+    assert (found.exact, found.reliable) == (False, None)
+
+
+def queens(count):
+    lines = [f"var Q[1..{count}] : 1..{count}", f"for i in 1..{count} {{ Q[i] ~ uniform }}"]
+    for i, j in itertools.combinations(range(1, count + 1), 2):
+        lines.append(f"observe Q[{i}] != Q[{j}] and abs(Q[{i}] - Q[{j}]) != {j - i}")
+    return parse_model("\n".join(lines))
+
+
+def test_hard_constraints_are_met_or_reported():
+    rows = list(map(int, search(queens(6), "MAP(*)").estimate.levels.values()))
+    for i, j in itertools.combinations(range(6), 2):
+        assert abs(rows[i] - rows[j]) not in (0, j - i)
+    with pytest.raises(InferenceError, match="no state that fits"):
+        search(queens(3), "MAP(*)")
+
+
+@pytest.mark.parametrize("name", ["Grids_13", "Pedigree_11"])
+def test_competition_instances_reach_their_known_maximum(corpus, name):
+    model = read_model(corpus / "uai" / f"{name}.uai.gz")
+    query = Query(MostProbable(), read_evidence(corpus / "uai" / f"{name}.uai.evid", model))
+    best = json.loads((corpus / "uai" / "index.json").read_text())[name]["log10_max_recomputed"]
+    found = map_search.prepare(model, query, Options(max_memory=32 * 2**20)).run()
+    assert found.diagnostics["log_weight"] == pytest.approx(best * math.log(10))
