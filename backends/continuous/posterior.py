@@ -28,6 +28,7 @@ from .sums import merged, row_totals
 from .transforms import Centring, bounded, increasing, simplex
 
 MAX_DENSE = 256  # coordinates whose correlations are tracked in full
+_RESOLUTION = 1e-13
 SHARED = -1  # in place of a row set's number, for a parameter
 
 Key: TypeAlias = tuple[int, str]
@@ -74,12 +75,14 @@ class Posterior:
             rowset.block.check_densities()
             shapes.update({(number, n): _latent_site(rowset.block, n) for n in rowset.block.latent})
         self.sites: dict[Key, Site] = {}
-        self.size = 0
+        self.size = self.dense = 0
         # Small sites come first, since their correlations matter most.
         for key, (shape, movable) in sorted(shapes.items(), key=lambda s: math.prod(s[1][0])):
             start, self.size = self.size, self.size + math.prod(shape)
             self.sites[key] = Site(slice(start, self.size), shape, movable)
-        self.dense = min(self.size, MAX_DENSE)
+            is_crowd = movable and self.size - start > MAX_DENSE // 4  # and nearly independent
+            if self.dense == start and self.size <= MAX_DENSE and not is_crowd:
+                self.dense = self.size
         self.work = self.size + sum(r.block.size * r.block.entries() for r in rowsets)
 
     @property
@@ -178,7 +181,8 @@ class Posterior:
                 xp.broadcast_to(location, site.shape),
                 xp.broadcast_to(log_scale, site.shape),
             )
-            gain = log_stretch.sum()
+            # Once rounding swallows the scale, the density would look flat and trap a chain.
+            gain = xp.where(scale > _RESOLUTION * xp.abs(location), log_stretch, -np.inf).sum()
         point.values[key], bounding = bounded(free, *_widest_bounds(options, rows))
         return gain + bounding
 

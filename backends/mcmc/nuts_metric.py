@@ -23,6 +23,8 @@ def improvement(draws: Floats, gradients: Floats, dense: int) -> tuple[Whitening
     if not has_moved or not np.isfinite(gradients).all():
         return Whitening.diagonal(np.ones(size), dense), np.inf
     scales = np.nan_to_num(scales, nan=1.0).clip(1 / _MAX_CHANGE, _MAX_CHANGE)
+    if not dense:
+        return Whitening.diagonal(scales, 0), _largest(scales)
     x, g = (draws / scales)[:, :dense], (gradients * scales)[:, :dense]
     x, g = x - x.mean(axis=0), g - g.mean(axis=0)
     unit = np.sqrt(np.maximum(x.std(axis=0) * g.std(axis=0), 1e-300)).mean()
@@ -36,8 +38,12 @@ def improvement(draws: Floats, gradients: Floats, dense: int) -> tuple[Whitening
     logs = np.log(variances.clip(_MAX_CHANGE**-2, _MAX_CHANGE**2)) / 2
     logs[np.abs(logs) < min(0.35, 0.7 * (dense / len(draws)) ** 0.5)] = 0.0  # within the noise
     rotation = Whitening((axes * np.exp(logs)) @ axes.T, np.ones(size - dense))
-    change = max(np.abs(logs).max(), np.quantile(np.abs(np.log(scales)), 0.99))
+    change = max(np.abs(logs).max(), _largest(scales))
     return Whitening.diagonal(scales, dense).after(rotation), float(change)
+
+
+def _largest(scales: Floats) -> float:
+    return float(np.quantile(np.abs(np.log(scales)), 0.99))
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:

@@ -29,6 +29,7 @@ _MAX_DIVERGENT_SHARE = 1 / 2000
 _CHEAP = (
     2e7  # entries evaluated in 1000 transitions, below which longer chains cost next to nothing
 )
+_ASTRAY = 1e100
 _MAX_LENGTH = 5000  # of a chain, unless the number of samples is given
 
 
@@ -70,9 +71,11 @@ class _Run:
             self._window(count)
         for extra in range(_MAX_EXTRA_WINDOWS):
             stretches, change = self._window(30)
-            if change < 1.5 + extra / 4 and not any(map(_is_climbing, stretches)):
+            has_settled = change < 1.5 + extra / 4 and not any(map(_is_climbing, stretches))
+            if has_settled or extra:
+                self._drop_stragglers(stretches)
+            if has_settled:
                 break
-        self._drop_stragglers(stretches)
         for count in (40, 80):
             self._recentre(self._window(count)[0])
         self._window(50)
@@ -109,6 +112,11 @@ class _Run:
             )
         )
         self._chains = [chain for chain, _ in results]
+        if not all(np.abs(chain.position).max() < _ASTRAY for chain in self._chains):
+            raise InferenceError(
+                "The chains ran off towards infinity, so the posterior is probably improper.",
+                hint="Replace each flat prior that the data does not pin down with a proper one.",
+            )
         return [stretch for _, stretch in results]
 
     def _window(self, count: int) -> tuple[list[Stretch], float]:
@@ -125,11 +133,13 @@ class _Run:
 
     def _drop_stragglers(self, stretches: list[Stretch]) -> None:
         """Keep the chains whose modes hold a share of the mass, by Laplace's estimate of it."""
-        pairs = zip(self._chains, stretches, strict=True)
-        masses = np.array([s.log_density.mean() + c.whitening.log_determinant() for c, s in pairs])
-        good = np.flatnonzero(masses >= np.nanmax(masses) - 10 - self._posterior.size / 2)
-        self._replaced = len(masses) - len(good)
-        self._chains = [self._chains[good[at % len(good)]] for at in range(CHAINS)]
+        spreads = [np.log(stretch.positions.std(axis=0)).sum() for stretch in stretches]
+        masses = np.array([stretch.log_density.mean() for stretch in stretches]) + spreads
+        masses = np.where(np.isfinite(masses), masses, -np.inf)
+        good = np.flatnonzero(masses >= masses.max() - 10 - self._posterior.size / 2)
+        self._replaced += len(masses) - len(good)
+        kept = good[_far_apart(np.array([stretches[at].positions for at in good]))]
+        self._chains = [self._chains[kept[at % len(kept)]] for at in range(CHAINS)]
 
     def _recentre(self, stretches: list[Stretch]) -> None:
         if not any(site.movable for site in self._posterior.sites.values()):
@@ -201,6 +211,16 @@ class _Run:
     def _report(self, stage: str, fraction: float) -> None:
         if self._options.progress:
             self._options.progress(stage, fraction)
+
+
+def _far_apart(draws: Floats) -> list[int]:
+    """The chains that differ most, so that R-hat gets to see every mode that was found."""
+    centres = draws.mean(axis=1) / (draws.std(axis=1).mean(axis=0) + 1e-300)
+    distances = ((centres[:, None] - centres) ** 2).sum(axis=-1)
+    chosen = [0]
+    while len(chosen) < min(CHAINS, len(draws)):
+        chosen.append(int(distances[chosen].min(axis=0).argmax()))
+    return chosen
 
 
 def _diverges(is_divergent: Floats, total: int) -> bool:

@@ -77,6 +77,7 @@ def sample(posterior: Posterior, options: Options) -> Draws:
         )
     facts = {
         "family": "full-rank" if posterior.dense == posterior.size else "diagonal",
+        "full_rank_coordinates": posterior.dense,
         "pareto_k": round(best.pareto_k, 3) if np.isfinite(best.pareto_k) else None,
         "steps": best.rounds * _STEPS,
         "converged": best.has_converged,
