@@ -194,14 +194,13 @@ def _routes(
     known = graph.fixed - {source}
     if target not in known:
         found = paths.shortest_paths(graph, source, target, paths.opened_by(graph, known), _PATHS)
-        if found.paths:
-            return found.paths, [
-                "along "
-                + ", as ".join(
-                    [paths.path_text(graph, path), *paths.openers(graph, path, known, "known")[:1]]
-                )
-                for path in found.paths
-            ]
+        words = []
+        for path in found.paths:
+            if len(path) <= len(found.paths[0]) + 1:
+                words.append(f"{'and ' * bool(words)}along {paths.path_text(graph, path)}")
+                words += (f"since {why}" for why in paths.openers(graph, path, known, "known")[:2])
+        if words:
+            return found.paths, words
     # A finding that the others make redundant still has a share, for the orders where it is early.
     above = graph.ancestors(known)
 

@@ -101,7 +101,7 @@ class Graph:
     def _add_factors(self) -> None:
         for number, factor in enumerate(self.model.factors):
             word = "feature" if isinstance(factor, Feature) else "factor"
-            tie = Tie("factor", f"{word} on {', '.join(factor.scope)}", number)
+            tie = Tie("factor", word, number)
             self.parents[tie] = causes_of(factor, factor.scope)
             self.fixed.add(tie)
         # Dividing by the total weight, a function of the params and inputs, ties those together.

@@ -7,6 +7,7 @@ from ppl.analysis import paths
 from ppl.analysis.graph import Graph, Node, Tie
 
 _TRACED_FINDINGS = 100
+_FAR = 1e6  # beyond any distance inside one connected part
 
 
 def neighbourhood(
@@ -19,15 +20,13 @@ def neighbourhood(
     chosen = {node for node in graph.parents if isinstance(node, str)}
     if len(chosen) > most:
         centres = centres or known[:1] or [max(graph.parents, key=lambda n: _degree(graph, n))]
-        chosen = set(list(dict.fromkeys(_named(graph, centres)))[:most])
+        middle = set(list(dict.fromkeys(_named(graph, centres)))[:most])
         routes = [set(_named(graph, path)) for path in _routes(graph, centres[0], known)]
-        for route in sorted(routes, key=len):
-            if len(chosen | route) <= most:
-                chosen |= route
-        chosen.update(
-            [name for name in _named(graph, known) if name not in chosen][: most - len(chosen)]
-        )
-        _grow(graph, chosen, most)
+        chosen = set(middle)
+        for more in (*sorted(routes, key=len), *({name} for name in _named(graph, known))):
+            if len(chosen | more) <= most:
+                chosen |= more
+        _grow(graph, chosen, middle, most)
     ties = (node for node in graph.parents if isinstance(node, Tie) and node.kind != "normaliser")
     return {*chosen, *(tie for tie in ties if chosen.issuperset(graph.parents[tie]))}
 
@@ -52,10 +51,12 @@ def _routes(graph: Graph, centre: Node, known: Sequence[Node]) -> Iterator[paths
         yield from paths.shortest_paths(graph, node, centre, passes, 1).paths
 
 
-def _grow(graph: Graph, chosen: set[str], most: int) -> None:
-    """Add the nearest nodes. A neighbour of a hub is less near, or hubs would fill the picture."""
+def _grow(graph: Graph, chosen: set[str], middle: set[str], most: int) -> None:
+    """Add the nodes nearest to the middle, causes before effects, and then those of other parts."""
     order = {node: at for at, node in enumerate(graph.parents)}
-    heap = sorted((0.0, order[name], name) for name in chosen)
+    starts = ((0.0 if name in middle else 1.0, order[name], name) for name in chosen)
+    others = ((_FAR * (at + 1), at, name) for name, at in order.items() if isinstance(name, str))
+    heap = sorted([*starts, *others])
     done: set[str] = set()
     while heap and len(chosen) < most:
         distance, _, name = heapq.heappop(heap)
@@ -63,7 +64,7 @@ def _grow(graph: Graph, chosen: set[str], most: int) -> None:
             continue
         done.add(name)
         chosen.add(name)
-        around = partners(graph, name)
-        for other in around:
-            step = 1.0 if other in graph.parents[name] else 1 + len(around) / 8
+        for at, other in enumerate(partners(graph, name)):
+            # Each further effect counts as farther, or those of one hub would fill the picture.
+            step = 1.0 if other in graph.parents[name] else 1 + at / 8
             heapq.heappush(heap, (distance + step, order[other], other))

@@ -19,10 +19,11 @@ from ppl.ir.parts import Conditional, Distribution, Floats, Table
 from ppl.ir.queries import Finding, Likelihood, Measured
 from ppl.ir.rows import MISSING, Rows
 from ppl.ir.variables import BOOL_LEVELS, Variable
+from ppl.ir.weights import tabulate
 
 
 class Restated(NamedTuple):
-    """`model` has no inputs, and the interventions built in."""
+    """`model` has the inputs and interventions built in. Names of added variables start with NUL."""
 
     model: ModelIR
     outcome: str  # the target variable, or one that is true where the event holds
@@ -53,9 +54,9 @@ class Restated(NamedTuple):
 def restate(model: ModelIR, question: Question) -> Restated:
     held = {name: str(value) for name, value in question.query.interventions}
     for claim, _ in (*model.observations, *question.inputs):
-        is_level = isinstance(claim, InLevels) and len(claim.levels) == 1
-        if is_level and isinstance(claim, InLevels) and model.variable[claim.variable].is_input:
-            held[claim.variable] = claim.levels[0]
+        match claim:
+            case InLevels(name, (level,)) if model.variable[name].is_input:
+                held[name] = level
     graph = Graph(model, (), question.query.interventions)
     undefined = graph.descendants(graph.inputs - held.keys())
     model = _only(model, graph.parents.keys() - undefined)
@@ -93,8 +94,6 @@ def _witness(model: ModelIR, name: str, findings: Iterable[Finding]) -> Distribu
     (parent,) = names_in(claims[0])
     weights: Floats = np.ones(len(model.variable[parent].levels))
     if hard:
-        from ppl.ir.weights import tabulate
-
         weights = tabulate(
             replace(model, variables=(model.variable[parent], Variable(name, BOOL_LEVELS))),
             _indicator(name, Apply("and", hard)),

@@ -17,7 +17,7 @@ from ppl.backends import Options, log_total_gradient
 from ppl.ir.bodies import Cases, Certain, Choice, nested_bodies
 from ppl.ir.expressions import InLevels
 from ppl.ir.model import ModelIR
-from ppl.ir.parts import Conditional, Floats, Part, Table, TableFactor
+from ppl.ir.parts import Conditional, Floats, Ints, Part, Table, TableFactor
 from ppl.ir.queries import Finding, Likelihood, LogZ, Query
 from ppl.ir.variables import BOOL_LEVELS, Variable
 from ppl.ir.weights import tabulate
@@ -122,7 +122,9 @@ def _flips(
     """The nearest value inside each entry's range where the leader is overtaken, and by whom."""
     best = int(posterior.argmax())
     with np.errstate(all="ignore"):
-        steps = (posterior[best] - posterior)[:, None] / (rates - rates[best])
+        gains = rates - rates[best]
+        gains[np.abs(gains) <= _ROUNDING * np.abs(rates)] = 0  # parallel lines never meet
+        steps = (posterior[best] - posterior)[:, None] / gains
         # Lines that meet at either end of the range only tie there.
         inside = (values + steps > _ROUNDING * values) & (values + steps < limit - _ROUNDING)
     rivals = np.where(inside, np.abs(steps), np.inf).argmin(axis=0)
@@ -175,7 +177,7 @@ def _is_definition(part: Part) -> bool:
 
 
 def _entry_texts(
-    model: ModelIR, scope: tuple[str, ...], cells: np.ndarray, is_factor: bool
+    model: ModelIR, scope: tuple[str, ...], cells: Ints, is_factor: bool
 ) -> Iterator[str]:
     words = [[level_text(name, level) for level in model.variable[name].levels] for name in scope]
     positions = np.unravel_index(cells, model.shape(scope)) if scope else ()

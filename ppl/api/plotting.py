@@ -29,7 +29,7 @@ def trace(result: Result[Any], names: Sequence[str]) -> Picture:
     chosen = [member for name in names for member in _members(name, list(draws))]
     chosen = chosen or sorted(draws, key=lambda name: name not in summaries)[:MAX_TRACES]
     captions = {
-        name: "R-hat {r_hat:.3f}, effective size {ess:,.0f}".format(**summary)
+        name: ": R-hat {r_hat:.3f}, effective size {ess:,.0f}".format(**summary)
         for name, summary in summaries.items()
         if None not in (summary.get("r_hat"), summary.get("ess"))
     }

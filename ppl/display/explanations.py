@@ -73,7 +73,7 @@ def _moves(found: "Explanation") -> Section:
         error = f" +/- {found.stderr[key]:.2g}" if found.stderr else ""
         first, *others = found._routes[key]
         rows += [[found._findings[key], _signed(share) + error, first]]
-        rows += [["", "", f"and {route}"] for route in others]
+        rows += [["", "", route] for route in others]
         sizes += [share] * (1 + len(others))
     start = f"With only {found._background}" if found._background else "Before any finding"
     summary = f"{start} it was {_chance(found.prior)}. Each finding's share of the move:"
@@ -103,11 +103,10 @@ def _hinges(found: "Explanation", top: int) -> Section:
         flip = "never"
         if entry.flips_at is not None:
             side = "above" if entry.flips_at > entry.value else "below"
+            side = "at" if entry.flips_at == entry.value else side
             flip = f"to {entry.flips_to} {side} {entry.flips_at:.4g}"
         rows.append([entry.entry, f"{entry.slope:+#.3g}", f"{entry.value:.6g}", flip])
-    summary = (
-        "How fast the probability changes with each entry, and where the likeliest outcome flips:"
-    )
+    summary = "The probability's slope in each entry, and where the likeliest outcome flips:"
     if not rows:
         summary = "No small change to one table entry changes the answer."
     head, more = ["", "slope", "now", "flips"], len(found.sensitivity) - len(rows)

@@ -18,7 +18,7 @@ from ppl.cli.output import progress_bar
 @click.option(
     "--around", metavar="VAR", multiple=True, help="The centre of a large model's picture."
 )
-@click.option("--max-nodes", type=int, metavar="N", help="[default: 80, or 40 with a query]")
+@click.option("--max-nodes", type=int, metavar="N", help="The most nodes to show.")
 @click.option("--data", type=options.FILE, metavar="DATA", help="Rows that inform the unknowns.")
 @options.backend_option
 @options.samples_option

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.api.asking import Setting
 from ppl.api.distributions import MarginalsResult
 from ppl.backends import draw_rows
+from ppl.display.pictures.lettering import to_scale
 from ppl.display.pictures.scene import Bar, Card, Density, Interval
 from ppl.errors import PplError
 from ppl.ir.parts import Floats
@@ -56,7 +57,8 @@ def with_beliefs(
         return replace(card, density=density, captions=(f"= {value:.6g}", *card.captions))
     if name in now.summaries:
         summary = now.summaries[name]
-        caption = "median {q50:.4g}, 90% in {q05:.3g} to {q95:.3g}".format(**summary)
+        points = to_scale([summary[key] for key in ("q50", "q05", "q95")])
+        caption = "median {}, 90% in {} to {}".format(*points)
         density = _density(now.draws[name], before.draws.get(name)) if name in now.draws else None
         return replace(card, density=density, captions=(caption, *card.captions))
     members = [

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.display.markup import BLUE, FAINT, ORANGE, Markup, tag
 from ppl.display.pictures.layout import Size
-from ppl.display.pictures.lettering import SIZE, SMALL, label, length, shortened
+from ppl.display.pictures.lettering import SIZE, SMALL, label, length, shortened, to_scale
 from ppl.display.pictures.scene import Bar, Card, Density
 from ppl.ir.parts import Floats
 
@@ -29,7 +29,8 @@ class Drawing:
         self._bars_start = _PAD + max(map(length, self._labels), default=0) + _GAP
         has_prior = is_live or any(bar.prior is not None for bar in card.bars)
         self._prior_room = (length("was >99.9%", SMALL) + _GAP) * (is_roomy and has_prior)
-        self._number_room = length("-0.00000" if card.intervals else ">99.9%") + _GAP + _PAD
+        self._medians = to_scale([row.middle for row in card.intervals]) if card.intervals else []
+        self._number_room = max(map(length, self._medians or [">99.9%"])) + _GAP + _PAD
         badge = "observed" if is_live else card.role
         widths = [
             length(self._name, bold=True) + 2 * _PAD + (_badge_width(badge) + _GAP) * bool(badge),
@@ -113,7 +114,7 @@ class Drawing:
             yield label(text, _PAD, middle)
             yield tag("rect", x=left, y=middle - 1, width=right - left, height=2, fill=BLUE)
             yield tag("circle", cx=centre, cy=middle, r=3, fill=BLUE)
-            yield label(f"{row.middle:.3g}", self.width - _PAD, middle, text_anchor="end")
+            yield label(self._medians[at], self.width - _PAD, middle, text_anchor="end")
 
 
 def frame(card: Card, width: float, height: float) -> Iterator[Markup]:
@@ -171,7 +172,6 @@ def _density(density: Density, y: float, width: float) -> Iterator[Markup]:
         x = _PAD + width * (density.mark - density.low) / (density.high - density.low)
         yield tag("rect", x=x - 1, y=y + 2, width=2, height=_PLOT - 2, fill=BLUE)
     yield tag("rect", x=_PAD, y=base, width=width, height=0.8, fill=GREY)
-    for value, x, anchor in ((density.low, _PAD, None), (density.high, _PAD + width, "end")):
-        yield label(
-            f"{value:.4g}", x, base + _LINE / 2 + 1, SIZE - 3, text_anchor=anchor, opacity=0.7
-        )
+    low, high = to_scale([density.low, density.high])
+    for text, x, anchor in ((low, _PAD, None), (high, _PAD + width, "end")):
+        yield label(text, x, base + _LINE / 2 + 1, SIZE - 3, text_anchor=anchor, opacity=0.7)

@@ -31,11 +31,13 @@ def lay_out(sizes: tuple[Size, ...], edges: tuple[Edge, ...]) -> Layout:
     if not sizes:
         return Layout(0, 0, [], [])
     if edges and not any(is_arrow for *_, is_arrow in edges):
-        return _placed(sizes, edges, "neato", overlap="prism", sep="+14", esep="+6", start=1)
-    down = _placed(sizes, edges, "dot", rankdir="TB", nodesep=0.22, ranksep=0.5)
+        return _placed(sizes, edges, "neato", overlap="scalexy", sep="+18", esep="+6", start=1)
+    # Many links need more room between the ranks to be told apart.
+    gap = min(0.4 + len(edges) / 150, 1.3)
+    down = _placed(sizes, edges, "dot", rankdir="TB", nodesep=0.22, ranksep=gap)
     if _shrinking(down) <= 1:
         return down
-    across = _placed(sizes, edges, "dot", rankdir="LR", nodesep=0.2, ranksep=0.55)
+    across = _placed(sizes, edges, "dot", rankdir="LR", nodesep=0.2, ranksep=1.2 * gap)
     return across if 1.1 * _shrinking(across) < _shrinking(down) else down
 
 

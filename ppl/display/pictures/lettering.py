@@ -1,5 +1,7 @@
 """Text in pictures. It is measured in a wide font, so that any stand-in for that font fits too."""
 
+import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,13 @@ def wrapped(text: str, room: float, size: float, bold: bool = False, most: int =
                 lines.append(word)
     lines[most - 1 :] = [" ".join(lines[most - 1 :])]
     return [shortened(line, room, size, bold) for line in lines if line]
+
+
+def to_scale(numbers: Sequence[float]) -> list[str]:
+    """The numbers, with enough digits to show how they differ: 1000.2 and 1000.7, but 0.21."""
+    spread, size = max(numbers) - min(numbers), max(map(abs, numbers))
+    digits = 3 + min(max(int(math.log10(size / spread)), 0), 9) if 0 < spread < math.inf else 4
+    return [f"{float(f'{number:.{digits}g}'):.{max(digits, 6)}g}" for number in numbers]
 
 
 def label(

@@ -24,6 +24,8 @@ _STYLE = {
     "axes.edgecolor": GREY,
     "axes.titlelocation": "left",
     "axes.titlesize": 12,
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.12,
     "font.family": [FAMILY, "sans-serif"],
     "font.size": 11,
     "legend.frameon": False,
@@ -53,7 +55,7 @@ def trace_plot(title: str, draws: Mapping[str, Floats], captions: Mapping[str, s
                 colour, running = _CHAINS[at % len(_CHAINS)], chain.cumsum() / steps
                 trace.plot(steps[kept], chain[kept], color=colour, linewidth=0.7, alpha=0.75)
                 means.plot(steps[kept][2:], running[kept][2:], color=colour, linewidth=1.2)
-            trace.set_title(f"{_short(name, 170)}   {captions.get(name, '')}")
+            trace.set_title(_short(name, 170) + captions.get(name, ""))
             means.set_title("running mean")
         for axes in grid[-1]:
             axes.set_xlabel("draw, in each chain")

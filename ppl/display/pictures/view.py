@@ -25,8 +25,10 @@ from ppl.ir.queries import (
     Query,
 )
 
-NODES_WITH_BARS, PLAIN_NODES, MAX_NODES = 40, 80, 500
+MAX_NODES = 500
 
+# A model is shown whole up to these sizes, and a larger one by a neighbourhood.
+_WHOLE_WITH_BARS, _WHOLE, _NEIGHBOURHOOD = 40, 80, 24
 _LIVE_ROWS = 16
 _NO_QUERY = Query(Marginals())
 
@@ -39,7 +41,9 @@ class View:
     ) -> None:
         self.setting, self.model = setting, setting.model
         self.results: list[Result[Any]] = []  # those behind the latest scene
-        most = most or (PLAIN_NODES if query is None else NODES_WITH_BARS)
+        self._total = len(self.model.variables) + len(self.model.parameters)
+        fits = self._total <= (_WHOLE if query is None else _WHOLE_WITH_BARS)
+        most = most or (self._total if fits and not around else _NEIGHBOURHOOD)
         query = query or _NO_QUERY
         self.targets = _targets(self.model, query)
         # Arrows that `do` cuts are still drawn, so they are still in this graph.
@@ -58,12 +62,11 @@ class View:
         title, notes = self.model.name, []
         if query is not None:
             cards = self._with_beliefs(cards, query, backend, is_live)
-            title = self._title(query, backend)
+            title = self._title(query, backend) + ", given the data" * bool(self.setting.source)
             approximate = (result for result in self.results if not result.exact)
             notes += dict.fromkeys(f"{r.backend}: {verdict(r._record())}." for r in approximate)
-        total = len(self.model.variables) + len(self.model.parameters)
-        if len(self.names) < total:
-            notes.append(f"Showing {len(self.names):,} of {total:,} nodes.")
+        if len(self.names) < self._total:
+            notes.append(f"Showing {len(self.names):,} of {self._total:,} nodes.")
         cards += [Card(t.text, "factor" if t.kind == "factor" else "finding") for t in ties]
         return Scene(tuple(cards), tuple(links), title, tuple(notes), is_live)
 
