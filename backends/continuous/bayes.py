@@ -59,7 +59,7 @@ def draw_posterior(backend: str, posterior: Posterior, options: Options) -> Draw
         logs = np.zeros((4, -(-(options.samples or _USUAL_DRAWS) // 4)))
         values = posterior.unpack(np.zeros(0), posterior.uncentred())[0].values
         values = {key: np.broadcast_to(v, logs.shape + v.shape) for key, v in values.items()}
-        return Draws(Point(values, {}), logs, False, (), {})
+        return Draws(Point(values, {}), logs, False, (), {"drawn_directly": True})
     if backend == "advi":
         from ..variational import advi_fit
 

@@ -175,8 +175,8 @@ class Frame:
                 logs = self.factor(part).logs
                 if (logs[..., min(row, logs.shape[-1] - 1)] == -np.inf).all():
                     return DataError(
-                        f"{part.child} is {block.cells[part.child][row]:g}{block.scene.place(row)}, "
-                        "which is outside the support of its distribution.",
+                        f"{part.child} is {block.cells[part.child][row]:g}{block.scene.place(row)}"
+                        ", which is outside the support of its distribution.",
                         part.origin,
                     )
         return None
@@ -221,7 +221,7 @@ class Frame:
 
 
 def aligned(values: Array, own: tuple[str, ...], scope: tuple[str, ...]) -> Array:
-    """An array over one scope, with axes of size 1 for the rest of a wider one in the same order."""
+    """An array over one scope, with axes of size 1 for the rest of a wider, like-ordered one."""
     if not own or own == scope:
         return values
     sizes = dict(zip(own, values.shape, strict=False))

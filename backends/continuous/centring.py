@@ -10,6 +10,7 @@ from .transforms import Centring
 # The penalties keep a member at an end unless the middle is clearly better: a funnel's neck is
 # what early draws are least likely to have seen.
 _PENALTIES = {0.0: 0.0, 0.25: 0.15, 0.5: 0.1, 0.75: 0.1, 1.0: 0.05}
+_WIDE = 0.5  # the sd of a log scale from which they apply in full
 
 
 def recentre(
@@ -26,10 +27,11 @@ def recentre(
         before = Centring(old.weight[span], old.log_reference[span])
         values = before.value(free[..., span], location, log_scale)[0]
         reference = log_scale.mean(axis=(0, 1))
+        funnel = np.minimum(log_scale.std(axis=(0, 1)) / _WIDE, 1.0)
         losses = []
         for weight, penalty in _PENALTIES.items():
             moved = Centring(weight, reference).free(values, location, log_scale)[0]
-            losses.append(np.log(moved.var(axis=1).mean(axis=0) + 1e-300) / 2 + penalty)
+            losses.append(np.log(moved.var(axis=1).mean(axis=0) + 1e-300) / 2 + penalty * funnel)
         after = Centring(np.array(list(_PENALTIES))[np.argmin(losses, axis=0)], reference)
         new.weight[span], new.log_reference[span] = after
         free[..., span] = after.free(values, location, log_scale)[0]

@@ -11,6 +11,7 @@ from ppl.ir.parts import has_unknowns
 from ppl.ir.queries import Query
 
 from ..protocol import Answer, Job, Options, Unsupported
+from ..registry import is_continuous
 from .default_priors import require_complete
 from .scene import scene_of
 
@@ -28,6 +29,10 @@ def prepare(backend: str, model: ModelIR, query: Query, options: Options) -> Job
         )
     if query.data is None:
         require_complete(model)
+        if backend in ("nuts", "advi") and not is_continuous(model):
+            raise Unsupported(
+                f"{backend} moves real unknowns, and this model has none.", hint="Use auto."
+            )
     elif not model.parameters and not any(map(has_unknowns, model.parts)):
         job = prepare(backend, model, query._replace(data=None), options)
         note = "The data changes nothing, because the model has no `param` and no `?`."

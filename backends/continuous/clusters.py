@@ -33,7 +33,7 @@ def _cluster_guesses(
     posterior: Posterior, random: np.random.Generator
 ) -> Iterator[tuple[str, Array, Array]]:
     """Parameters that are a component's location or scale, their coordinates, and values."""
-    addresses = {p.name: np.zeros(shape_of(p)) for p in posterior.parameters}
+    addresses: dict[str, Array] = {p.name: np.zeros(shape_of(p)) for p in posterior.parameters}
     lows = {}
     for parameter in posterior.parameters:
         site, family = posterior.sites[SHARED, parameter.name], parameter.prior.family

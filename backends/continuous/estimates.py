@@ -38,10 +38,7 @@ class Sample:
         at = State(self.model, {**self._parameters, **self._values})
         match target:
             case Event(condition):
-                chance, error = self.weighted.mean("the event", self._shaped(at(condition) == 1))
-                if error == 0 and chance in (0, 1):
-                    self._note_unseen(at, chance)
-                return Probability(math.log(min(chance, 1)) if chance > 0 else -math.inf, error)
+                return self._chance(self._shaped(at(condition) == 1), wanted)
             case Expectation(expression):
                 values = self._shaped(at(expression))
                 if not (np.isfinite(values) | (self.weighted.weights == 0)).all():
@@ -60,17 +57,20 @@ class Sample:
         numbers = {**self._members(), **self._numbers(wanted)}
         return {name: self.weighted.draws(values) for name, values in numbers.items()}
 
-    def _note_unseen(self, at: State, chance: float) -> None:
-        """An event that never, or always, happened may only be too rare to have been missed."""
-        if any(np.ptp(value) > 0 for name, value in self._values.items()):
-            self.weighted.erratic.append("the event")
+    def _chance(self, holds: Array, wanted: Wanted) -> Probability:
+        """A small probability is trusted only if the event happened often enough to measure it."""
+        chance, error = self.weighted.mean("the event", holds, check_tails=holds.mean() < 0.5)
+        if wanted.parameters or any(np.ptp(self._values[name]) for name in wanted.variables):
+            error = error or 1 / self.weighted.size  # what could be missed by every draw
+            self.weighted.erratic += ["the event"] * (chance == 0)
+        return Probability(math.log(min(chance, 1)) if chance > 0 else -math.inf, error)
 
     def _shaped(self, values: Array) -> Array:
         steps = self.weighted.step_weights.shape
         return np.broadcast_to(values, np.broadcast_shapes(np.shape(values), steps))
 
     def _members(self) -> dict[str, Array]:
-        found = {}
+        found: dict[str, Array] = {}
         for parameter in self.model.parameters:
             if (values := self._parameters.get(parameter.name)) is not None:
                 columns = values.reshape(len(values), -1).T[:, self._values[DRAW]]

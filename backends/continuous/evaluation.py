@@ -1,4 +1,4 @@
-"""Expressions over many draws of the parameters, and with derivatives that branches cannot spoil."""
+"""Expressions over many draws of the parameters, with derivatives that branches cannot spoil."""
 
 from collections.abc import Iterator, Mapping
 

@@ -198,7 +198,7 @@ def _widest_bounds(options: list[Branch], rows: Array | None) -> list[Array | No
     bounds = [FAMILIES[branch.family].bounds(*branch.safe_arguments()) for branch in options]
     found: list[Array | None] = []
     for end, sign in enumerate((1.0, -1.0)):
-        ends = [pair[end] for pair in bounds]
+        ends: list[Array] = [pair[end] for pair in bounds]
         if not ends or any(value is None for value in ends):
             found.append(None)
             continue

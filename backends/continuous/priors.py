@@ -57,7 +57,7 @@ def draw_parameters(
     random: np.random.Generator,
     given: Mapping[str, Floats],
 ) -> dict[str, Floats]:
-    """`size` draws of the parameters, on a new first axis: those given, and the rest from priors."""
+    """`size` draws of the parameters, on a new first axis: those given, the rest from priors."""
     values = dict(given)
     for parameter in with_hyperparameters(model, names):
         if parameter.name in values:

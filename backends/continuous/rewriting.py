@@ -21,7 +21,7 @@ from ppl.ir.parts import CaseFactor, Conditional, Feature, Part
 
 
 class Rewriter:
-    """Applies `node` to every expression, and `leaf` to every body that is no choice, inside out."""
+    """Applies `node` to every expression, inside out, and `leaf` to each body but a choice."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ def draw_rows(
     options: Options = Options(),  # noqa: B008
     inputs: Rows | None = None,
 ) -> Rows:
-    """Independent rows given the evidence. All share one draw of the parameters from their prior."""
+    """Independent rows given the evidence. All share one draw of the parameters' prior."""
     require_complete(model)
     random = generator(options.seed, "draw rows")
     if model.parameters:

@@ -47,8 +47,9 @@ def beliefs(
     """Each row's log total, and its posterior over each scope. That is NaN in an impossible row."""
     size = max((array.shape[-1] for array in logs.values()), default=1)
     scopes = [scope for scope in logs if scope]
+    tables: list[Floats] = []
     if not scopes:
-        totals, tables = np.zeros(size), []
+        totals = np.zeros(size)
     elif math.prod(hidden.values()) <= _FEW_STATES:
         totals, tables = _from_joint(hidden, scopes, logs, size)
     else:

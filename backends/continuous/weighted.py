@@ -1,5 +1,6 @@
 """Averages, quantiles and their Monte Carlo errors, from weighted and correlated draws."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -35,7 +36,7 @@ class Weighted:
 
     @cached_property
     def step_weights(self) -> Floats:
-        return self.weights.sum(axis=-1, keepdims=True)
+        return np.asarray(self.weights.sum(axis=-1, keepdims=True))
 
     @property
     def effective_steps(self) -> float:
@@ -57,7 +58,7 @@ class Weighted:
     def table(self, name: str, positions: Array, count: int) -> tuple[Floats, Floats]:
         """The probability of each of `count` levels, and its standard error."""
         positions, weights = np.broadcast_arrays(positions, self.weights)
-        table = np.bincount(positions.ravel(), weights.ravel(), count)
+        table = np.bincount(positions.ravel(), weights.ravel(), count).astype(float)
         errors = np.sqrt(table * (1 - table).clip(0) / self.size)
         for level in np.argsort(-table)[:16]:  # the rest are rare enough to count as independent
             errors[level] = self.mean(name, positions == level, check_tails=False)[1]
@@ -67,7 +68,7 @@ class Weighted:
         """Equally weighted values, chains by draws."""
         chains, steps, repeats = self.weights.shape
         values = np.broadcast_to(values, self.weights.shape)
-        if self.is_even and (self.is_markov or repeats == 1):
+        if self.is_even and steps >= repeats:
             return np.array(values[..., 0], dtype=float)
         picks = self._picks
         return np.asarray(
@@ -77,8 +78,9 @@ class Weighted:
     @cached_property
     def _picks(self) -> Array:
         random = np.random.default_rng(0)
-        chains, steps, _ = self.weights.shape
-        count = steps if self.is_markov else max(1, min(round(self.size), 100_000) // chains)
+        chains, steps, repeats = self.weights.shape
+        count = steps if steps >= repeats > 1 else max(1, min(round(self.size), 100_000) // chains)
+        count = steps if self.is_markov else count
         return np.stack([resampled(w.ravel(), count, random) for w in self.weights])
 
     def _moments(
@@ -139,11 +141,11 @@ class Weighted:
         if self.erratic:
             found.append(
                 f"A few draws decide the mean and sd of {listed(self.erratic)}: an event is too "
-                "rare, or the tails too heavy, for them to be trusted. Quantiles are not affected."
+                "rare, or the tails too heavy, to trust them. Quantiles are not affected."
             )
         return found
 
 
-def listed(names: "list[str] | dict[str, float]") -> str:
+def listed(names: Iterable[str]) -> str:
     shown = list(names)
     return ", ".join(shown[:4]) + (f" and {len(shown) - 4} more" if len(shown) > 4 else "")

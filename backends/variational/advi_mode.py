@@ -37,7 +37,8 @@ def _climb(gradient: Gradient, position: Floats, whitening: Whitening) -> Floats
         return -value, -whitening.transposed()(slope)
 
     start = np.zeros(len(position))
-    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100})
+    return np.asarray(found.x)
 
 
 def _curvature(gradient: Gradient, position: Floats, whitening: Whitening) -> Whitening:
@@ -61,4 +62,4 @@ def _curvature(gradient: Gradient, position: Floats, whitening: Whitening) -> Wh
 
 
 def _spread(curvatures: Floats) -> Floats:
-    return np.where(curvatures != 0, np.abs(curvatures), 1.0).clip(1e-16) ** -0.5
+    return np.power(np.where(curvatures != 0, np.abs(curvatures), 1.0).clip(1e-16), -0.5)

@@ -119,7 +119,8 @@ def test_outliers_that_cancel_are_not_lost():
 
 
 def test_a_point_mass_outweighs_a_density():
-    model = "var Dry : bool; var Rain : real; Dry ~ bernoulli(0.1)\nRain ~ if Dry then 0 else exponential(1)"
+    model = """var Dry : bool; var Rain : real
+    Dry ~ bernoulli(0.1); Rain ~ if Dry then 0 else exponential(1)"""
     assert exact(model, "P(Dry = true | Rain = 0)")["probability"] == 1
     assert exact(model, "P(Dry = true | Rain = 0.5)")["probability"] == 0
     assert exact(model, "P(Rain)")["summary"]["Rain"]["q05"] == 0
@@ -170,9 +171,8 @@ def test_gaussian_networks_equal_direct_conditioning(corpus, network):
         for parent in cpd["parents"]:
             slopes[at, names.index(parent)] = slope = cpd["coefficients"][parent][0]
             terms.append(f'{slope} * "{parent}"')
-        lines.append(
-            f'var "{name}" : real; "{name}" ~ normal({" + ".join(terms)}, sqrt({cpd["variance"][0]}))'
-        )
+        body = f"normal({' + '.join(terms)}, sqrt({cpd['variance'][0]}))"
+        lines.append(f'var "{name}" : real; "{name}" ~ {body}')
     paths = np.linalg.inv(np.eye(len(names)) - slopes)
     mean = paths @ intercepts
     covariance = paths @ np.diag([cpd["variance"][0] for cpd in cpds.values()]) @ paths.T

@@ -67,7 +67,7 @@ def test_observes_and_factors_are_divided_out():
 
 
 def test_a_cell_outside_the_support_names_its_row():
-    with pytest.raises(ppl.DataError, match="x is 1.5 in row 2"):
+    with pytest.raises(ppl.DataError, match=r"x is 1\.5 in row 2"):
         ppl.parse("var x : real; x ~ beta(2, 2)").score(pd.DataFrame({"x": [0.5, 1.5]}))
 
 
