@@ -20,6 +20,7 @@ _TYPICAL_SWEEPS = 100
 _MOST_FITS = 10_000
 _MOST_REFITTING = 1e10  # work
 _WORK_OF_A_CALL = 10_000
+_WORK_OF_A_STEP = 200
 
 
 def propagation_cost(outline: Outline) -> Cost:
@@ -27,14 +28,15 @@ def propagation_cost(outline: Outline) -> Cost:
     entries, sizes = outline.nonzero_entries(), outline.network.sizes
     slots = sum(sizes) + sum(sizes[at] for scope in outline.scopes for at in scope)
     sweeps = 1 if outline.is_forest else _TYPICAL_SWEEPS
-    work = sweeps * (2 * entries * outline.arity + _WORK_OF_A_CALL)
+    overhead = _WORK_OF_A_CALL + _WORK_OF_A_STEP * len(outline.scopes)
+    work = sweeps * (2 * entries * outline.arity + overhead)
     return Cost(work, 16 * outline.entries + entries * (24 + 12 * outline.arity) + 96 * slots)
 
 
 def accepted(backend: str, cost: Cost, fits: int, options: Options) -> Cost:
     """The cost of so many fits, unless it is too great."""
     if fits > _MOST_FITS or (fits > 20 and fits * cost.work > _MOST_REFITTING):
-        hint = "Ask about fewer variables at once, or use `exact` or a sampler such as `gibbs`."
+        hint = "Ask about fewer variables at once, or use `auto` or `exact`."
         many = f"{fits:,}" if fits < 10**9 else "over a billion"
         raise Unsupported(f"{backend} would have to run {many} times for this query", hint=hint)
     if cost.memory > options.max_memory:

@@ -13,7 +13,8 @@ from .graph import Graph, Ints, log_of, log_totals
 from .messages import Rule, sweep
 from .wiring import lay_out, layers_of, padded
 
-TOLERANCE = 1e-7
+_TOLERANCE = 1e-7
+_ROUGH_TOLERANCE = 1e-4  # for a start that leans, which mostly just confirms an answer
 MOST_SWEEPS = 1000
 _LEAST_SWEEPS = 60
 _MOST_WORK = 2e8  # slots read in one run
@@ -106,7 +107,7 @@ class Propagation:
                 return Fit(beliefs, total, sweeps), beliefs, messages
             now = np.exp(np.concatenate([beliefs, messages]))
             change, before = float(np.abs(now - before).max() / (1 - rule.damping)), now
-            if change < TOLERANCE:
+            if change < (_TOLERANCE if lean is None else _ROUGH_TOLERANCE):
                 return Fit(beliefs, total, sweeps, change), beliefs, messages
             average += (now[: len(unary)] - average) * min(1.0, 4 / sweeps)
             if self.clock.stops(sweeps / budget):

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 import pytest
+from ppl.backends.variational import map_search
 
 from ppl.backends import Options
-from ppl.backends.variational import map_search
 from ppl.errors import InferenceError
 from ppl.formats import read_evidence, read_model
 from ppl.ir.queries import MostProbable, Query
