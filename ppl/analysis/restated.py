@@ -23,7 +23,7 @@ from ppl.ir.weights import tabulate
 
 
 class Restated(NamedTuple):
-    """`model` has the inputs and interventions built in. Names of added variables start with NUL."""
+    """`model` has the inputs and interventions built in. Added variables are named from NUL."""
 
     model: ModelIR
     outcome: str  # the target variable, or one that is true where the event holds
