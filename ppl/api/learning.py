@@ -62,8 +62,10 @@ class Learning(ModelBase):
 
         With `folds`, every table is refitted under `prior` without the rows that it is scored on.
         """
+        from ppl.learning.priors import parse_prior
         from ppl.learning.scoring import cross_validate, score_model
 
+        parse_prior(prior)
         name = None if target is None else find_variable(self._ir, target).name
         source, options = opened(data, keywords)
         if folds is None:

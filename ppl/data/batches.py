@@ -23,6 +23,13 @@ class Batch(NamedTuple):
     done: float | None = None  # roughly, the fraction of a file that is read once this is
 
 
+class BadCell(Exception):
+    """A fault in a column, at a position in its batch."""
+
+    def __init__(self, position: int, fault: str, hint: str = "") -> None:
+        self.position, self.fault, self.hint = position, fault, hint
+
+
 class RawTable(Protocol):
     """A file or frame, before its cells are matched to levels."""
 
@@ -43,22 +50,30 @@ def rows_in_batch(width: int) -> int:
 
 def distinct_cells(column: Column) -> tuple[list[Any], NDArray[Any]]:
     """A column's values and each cell's position among them, or -1. Some may go unused."""
-    if isinstance(column, pd.Series):
-        cells = column.array
-        if isinstance(cells, pd.Categorical):
-            return cells.categories.tolist(), cells.codes
-        codes, values = cells.factorize()
-        return values.tolist(), codes
-    encoded = dictionary_encoded(column)
-    return encoded.dictionary.to_pylist(), _indices(encoded)
+    try:
+        return _of_series(column) if isinstance(column, pd.Series) else _of_arrow(column)
+    except (TypeError, pa.ArrowNotImplementedError):
+        raise BadCell(0, "This column holds lists or records, and not single values.") from None
 
 
-def dictionary_encoded(column: Column) -> Any:
+def _of_series(column: "pd.Series[Any]") -> tuple[list[Any], NDArray[Any]]:
+    cells = column.array
+    if isinstance(cells, pd.Categorical):
+        return cells.categories.tolist(), cells.codes
+    codes, values = cells.factorize()
+    return values.tolist(), codes
+
+
+def _of_arrow(column: Any) -> tuple[list[Any], NDArray[Any]]:
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if pa.types.is_null(column.type):
         column = column.cast(pa.string())
-    return column.dictionary_encode()
+    encoded = column.dictionary_encode()
+    values = encoded.dictionary
+    if pa.types.is_float32(values.type):  # widened directly, 0.1 would gain false digits
+        values = values.cast(pa.string()).cast(pa.float64())
+    return values.to_pylist(), _indices(encoded)
 
 
 def _indices(encoded: Any) -> NDArray[Any]:

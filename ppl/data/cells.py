@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.data.batches import Column, distinct_cells, numeric_cells
+from ppl.data.batches import BadCell, Column, distinct_cells, numeric_cells
 from ppl.errors import nearest_hint
 from ppl.ir.evaluate import position_of_number
 from ppl.ir.matching import match_level
@@ -22,13 +22,6 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 _GAP_HINT = "If it marks a gap, name it with --missing (missing= in Python)."
-
-
-class BadCell(Exception):
-    """A fault in a column, at a position in its batch."""
-
-    def __init__(self, position: int, fault: str, hint: str = "") -> None:
-        self.position, self.fault, self.hint = position, fault, hint
 
 
 class TextColumn(NamedTuple):
@@ -140,8 +133,8 @@ def text_of(value: Any) -> str:
         return normalize("NFC", value.strip())
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, float):
-        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
     return "" if value is None else str(value)
 
 

@@ -61,7 +61,11 @@ class Frame:
     def label(self, position: int) -> str:
         """What to add to a row's number so that its owner can find it."""
         index = nw.maybe_get_index(self._frame)
-        return f" (position {position})" if index is None else f" (index {index[position]})"
+        return (
+            f" (position {position})"
+            if index is None
+            else f" (index {index[[position]].tolist()[0]})"
+        )
 
     def like(self, result: Result) -> Any:
         """A result as a frame in this one's library, with its index."""

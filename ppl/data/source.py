@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.batches import Batch, RawTable
-from ppl.data.cells import BadCell, CellReader, TextColumn, code_type
+from ppl.data.batches import BadCell, Batch, RawTable
+from ppl.data.cells import CellReader, TextColumn, code_type
 from ppl.data.columns import NO_HEADER_HINT, match_columns
 from ppl.data.frames import Frame
 from ppl.data.levels import levels_of, with_levels

@@ -104,6 +104,8 @@ class TextFile:
         """Arrow batches with a spare column, in which a cell beyond the header shows."""
         layout = self._layout
         settings: dict[str, Any] = {**_NO_EXTENSIONS, "threads": 1, "temp_directory": ""}
+        # Without a limit, DuckDB keeps all of the file that it has read.
+        settings["memory_limit"] = f"{256 + layout.widest // 4}MB"
         with duckdb.connect(config=settings) as database:
             try:
                 table = database.read_csv(

@@ -1,6 +1,7 @@
 """Fitting by gradient, for models whose normaliser depends on what is learned."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ppl import backends
-from ppl.errors import TooLarge
+from ppl.errors import PplWarning, TooLarge
 from ppl.ir.parts import Floats
 from ppl.ir.queries import LogZ, Query
 from ppl.ir.rows import Rows
@@ -24,6 +25,7 @@ Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 _MAX_WORK = 1e9  # of one exact gradient, of which a fit takes about a hundred
 _MAX_ENTRIES = 2**22  # of a factor that has to be written out for each gradient
 _MAX_LOG = 40.0  # a weight that the data would send to 0 or infinity stops here
+_HUGE_LOG = 12.0
 _MAX_STEPS = 2000
 
 
@@ -104,6 +106,14 @@ def by_gradient(
 
     trace, best = min(map(climb, np.log(starts)), key=lambda found: found[1].fun)
     values = np.exp(_logs(problem, best.x))
+    if (
+        not problem.prior_counts.any()
+        and np.abs(best.x[problem.is_weight]).max(initial=0) > _HUGE_LOG
+    ):
+        note = "Some weights are extreme, as when a case never or always occurs in the data."
+        warnings.warn(
+            f"{note} A prior such as laplace keeps them finite.", PplWarning, stacklevel=2
+        )
     counts = data.expect(values).counts if method == "gradient" else data.known
     converged = bool(np.abs(best.jac).max() < 1e-5)
     return Solution(values, counts, method, tuple(trace), converged)

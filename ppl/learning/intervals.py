@@ -21,7 +21,7 @@ from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats, has_unknowns
 from ppl.ir.queries import LogZ, Marginals, MostProbable, Query
 from ppl.learning.dataset import dataset_of
-from ppl.learning.fitting import is_all_tables, moves_normaliser, warn_of_uninformed
+from ppl.learning.fitting import is_all_tables, moves_normaliser, require_rows, warn_of_uninformed
 from ppl.learning.likelihood import Likelihood
 from ppl.learning.posterior import CHAINS, draw_tables
 from ppl.learning.priors import Prior
@@ -52,6 +52,8 @@ def answer_with_data(
 
 
 def _from_draws(data: Likelihood, query: Query) -> Answer:
+    rows = {"rows": int(data.counted_rows + data.inferred_rows)}
+    require_rows(rows["rows"])
     warn_of_uninformed(data)
     problem, options, is_exact = data.problem, data.engine_options, not data.inferred_rows
     query = _without_auxiliaries(problem, query)
@@ -66,7 +68,6 @@ def _from_draws(data: Likelihood, query: Query) -> Answer:
     )
     # A new row uses one entry of each table, so without gaps their means give its exact answer.
     answer = backends.answer(mean, query, "exact", options)
-    rows = {"rows": int(data.counted_rows + data.inferred_rows)}
     if isinstance(answer.estimate, Assignment):
         return replace(answer, diagnostics={**answer.diagnostics, **rows})
 

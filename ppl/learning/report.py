@@ -58,6 +58,11 @@ class FitReport:
             lines.append(f"  {child} | {'; '.join(examples)}{more}")
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        from ppl.display.notebook.results import report_html
+
+        return report_html(self)
+
 
 def census_of(tally: Tally) -> Census:
     rows, weights = tally

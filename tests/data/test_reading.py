@@ -221,3 +221,11 @@ def test_a_title_as_wide_as_the_table(saved):
 def test_doubtful_rows_get_a_warning(saved, last, note):
     with pytest.warns(PplWarning, match=note):
         read(saved(f"id,Fuel\n1,Yes\n{last}\n"))
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_odd_column_types(library):
+    narrow = library({"A": np.array([0.2, 0.1, np.nan], dtype=np.float32)})
+    assert read(narrow, one_column("{0.1, 0.2}"))["A"].tolist() == [1, 0, -1]
+    with pytest.raises(DataError, match=r"column Fuel: .* lists"):
+        read(library({"Fuel": [["Yes"]]}))

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -58,8 +59,6 @@ def test_weights_are_recovered(drawn, gaps):
 
 
 def test_a_model_too_dense_for_log_z():
-    import pandas as pd
-
     cells = np.random.default_rng(0).random((2000, 36)) < 0.8
     rows = pd.DataFrame(cells, columns=[f"X[{i + 1}]" for i in range(36)])
     model = ppl.parse("""
@@ -71,3 +70,8 @@ def test_a_model_too_dense_for_log_z():
         fitted = model.fit(rows, "mle")
     share = cells[:, 0].mean()
     assert weights(fitted)[0] == approx(math.log(share / (1 - share)), abs=1e-5)
+
+
+def test_a_weight_without_a_finite_best_gets_a_warning(table):
+    with pytest.warns(ppl.PplWarning, match="extreme"):
+        ppl.parse("var A : {a, b}\nfeature ?: A = a").fit(table("A", "a a"), "mle")
