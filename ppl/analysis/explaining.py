@@ -194,7 +194,7 @@ def _routes(
     known = graph.fixed - {source}
     if target not in known:
         found = paths.shortest_paths(graph, source, target, paths.opened_by(graph, known), _PATHS)
-        words = []
+        words: list[str] = []
         for path in found.paths:
             if len(path) <= len(found.paths[0]) + 1:
                 words.append(f"{'and ' * bool(words)}along {paths.path_text(graph, path)}")

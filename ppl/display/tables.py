@@ -18,14 +18,15 @@ from ppl.language.printing.tables import factor_text
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_ROWS, MAX_COLUMNS = 100, 30
+MAX_ROWS, MAX_COLUMNS, MAX_PARTS = 100, 30, 20
 
 
 class NodeTable:
     """What a model says of one variable or `param`: its distribution, and any factors on it."""
 
     def __init__(self, model: ModelIR, name: str, parts: Sequence[Part]) -> None:
-        self._model, self._name, self._parts = model, name, parts
+        self._model, self._name = model, name
+        self._parts: Sequence[Part | None] = parts or [None]  # None stands for the declaration
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each combination of the parents' levels, and a column for each level."""
@@ -44,7 +45,7 @@ class NodeTable:
 
     def __repr__(self) -> str:
         lines = []
-        for part in self._parts or [None]:
+        for part in self._parts:
             if isinstance(part, Table):
                 head, rows, more = self._grid(part)
                 body = columns([head, *([*key, *map(_number, row)] for key, row in rows)])
@@ -55,7 +56,7 @@ class NodeTable:
 
     def _repr_html_(self) -> markup.Markup:
         shown: list[markup.Markup] = []
-        for part in self._parts[:MAX_COLUMNS] or [None]:
+        for part in self._parts[:MAX_PARTS]:
             if not isinstance(part, Table):
                 shown.append(markup.preformatted(self._text(part)))
                 continue
@@ -64,6 +65,8 @@ class NodeTable:
             align = "<" * len(part.parents) + ">" * MAX_COLUMNS
             shown += [markup.heading(_title(part)), markup.table(cells, align, head)]
             shown += map(markup.note, more)
+        if len(self._parts) > MAX_PARTS:
+            shown.append(markup.note(f"... and {len(self._parts) - MAX_PARTS:,} more factors"))
         return markup.block(*shown)
 
     def _grid(

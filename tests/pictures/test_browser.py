@@ -47,7 +47,8 @@ FAULTS = """
     const frame = text.closest("[data-card]")?.querySelector("rect") ?? text.closest("svg");
     if (!holds(box(frame), box(text))) faults.push(`${text.textContent} sticks out`);
     for (const other of [...texts, ...bars])
-      if (other !== text && meet(box(text), box(other), 1)) faults.push(`${text.textContent} overlaps`);
+      if (other !== text && meet(box(text), box(other), 1))
+        faults.push(`${text.textContent} overlaps`);
   }
   for (const frame of frames) {
     if (!holds(box(frame.closest("svg")), box(frame))) faults.push("a card is cut off");

@@ -59,7 +59,8 @@ class View:
         ties, links = self._links({name for name, _ in asked.interventions})
         roles = self._roles(asked)
         cards = [self._card(name, roles.get(name, "")) for name in self.names]
-        title, notes = self.model.name, []
+        title = self.model.name
+        notes: list[str] = []
         if query is not None:
             cards = self._with_beliefs(cards, query, backend, is_live)
             title = self._title(query, backend) + ", given the data" * bool(self.setting.source)
@@ -72,7 +73,8 @@ class View:
 
     def subjects(self) -> list[tuple[Node, list[Part]]]:
         """For each card, its node and the parts of the model that belong to it."""
-        parts: dict[Node, list[Part]] = {name: [] for name in (*self.names, *self._links(set())[0])}
+        nodes: list[Node] = [*self.names, *self._links(set())[0]]
+        parts: dict[Node, list[Part]] = {node: [] for node in nodes}
         for name in self.names:
             parts[name] += (
                 [self.model.distribution[name]] if name in self.model.distribution else []

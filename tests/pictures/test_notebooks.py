@@ -1,0 +1,57 @@
+"""Runs each notebook in a real kernel, in a folder that lies beside a copy of models/."""
+
+import re
+import shutil
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+
+# What the text of each notebook claims, as code to run after its last cell.
+CLAIMS = {
+    "1_car": """
+        assert float(fitted.query(question)) < 0.5 < float(car.query(question))
+        assert fitted.score(future).log_likelihood > car.score(future).log_likelihood
+    """,
+    "2_seeing_and_doing": """
+        assert gain(clinic, "do") == 0.14 and gain(clinic, "given") < 0 < gain(learned, "do")
+    """,
+    "3_every_backend": """
+        assert {"exact", "weighting", "gibbs", "smc", "bp", "meanfield"} <= answers.keys()
+        assert not clinic.query(rare, backend="rejection", samples=1_000_000, seed=1).reliable
+    """,
+    "4_titanic": """
+        assert fitted.fit_report.rows == 891
+        assert titanic.score(passengers, "Survived", folds=5).error_rate < 0.3
+    """,
+    "5_hierarchical": """
+        assert effects.reliable and 5 < own.loc["A", "mean"] < 8
+    """,
+}
+
+
+def run(name, models, folder):
+    shutil.copytree(models, folder / "models")
+    (folder / "notebooks").mkdir(exist_ok=True)
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[name].strip("\n")))
+    NotebookClient(notebook, resources={"metadata": {"path": folder / "notebooks"}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    # A failure to display is printed, and does not fail its cell.
+    assert [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"] == []
+    return str(outputs)
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_its_claims_hold(path, models, tmp_path):
+    assert "<svg" in run(path.stem, models, tmp_path)
+    assert not re.search(r"site-packages|/tmp/|/home/|Traceback", path.read_text("utf-8"))
+
+
+def test_the_titanic_notebook_reads_the_real_file(corpus, models, tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    shutil.copy(corpus / "data/titanic_train.csv", tmp_path / "notebooks")
+    assert "Age 177" in run("4_titanic", models, tmp_path)
