@@ -160,6 +160,8 @@ def _log_level(part: Conditional, leaf: Body, child: Variable, at: State) -> Arr
         case Named("bernoulli", (Apply("logistic", (log_odds,)),)):  # half the work of both levels
             sign = 1 - 2 * at.xp.asarray(child.numbers)[at.state[child.name]]
             return -xp.logaddexp(0.0, sign * at(log_odds))
+        case Named("softmax", (Number(0.0), log_odds)):
+            return -xp.logaddexp(0.0, (1 - 2 * at.state[child.name]) * at(log_odds))
     return log_weight(Conditional(part.child, part.parents, leaf), at)
 
 

@@ -60,5 +60,7 @@ def _swaps(tables: list[Floats]) -> bool:
     count = 0
     for table in tables[1:]:
         overlap = tables[0] @ table.T
-        count += np.trace(overlap) < 0.75 * overlap[linear_sum_assignment(overlap, True)].sum()
+        matched = overlap[linear_sum_assignment(overlap, True)]
+        is_same_grouping = matched.sum() > 0.7 * table.shape[1] and np.sort(matched)[-2:].min() > 3
+        count += is_same_grouping and np.trace(overlap) < 0.75 * matched.sum()
     return count >= 3

@@ -136,12 +136,12 @@ class Weighted:
         if self.scarce:
             found.append(
                 f"The effective sample size of {listed(self.scarce)} is as low as "
-                f"{min(self.scarce.values()):.0f}, under {MIN_EFFECTIVE_SIZE}. Ask for more samples."
+                f"{min(self.scarce.values()):.0f}, under {MIN_EFFECTIVE_SIZE}. Ask for more."
             )
         if self.erratic:
             found.append(
-                f"A few draws decide the mean and sd of {listed(self.erratic)}: an event is too "
-                "rare, or the tails too heavy, to trust them. Quantiles are not affected."
+                f"A few draws decide the mean and sd of {listed(self.erratic)}: an event is "
+                "too rare, or the tails too heavy, to trust them. Quantiles are not affected."
             )
         return found
 

@@ -33,7 +33,7 @@ _STEPS = 400  # in a round; the second half is averaged
 _DRAWS_PER_STEP = 4
 _MAX_ROUNDS = 25
 _SETTLED = 0.05  # root mean square change in a round, of the mean in sds and of the log sds
-_CHECK_WORK = 2e9  # entries that the importance check may evaluate
+_CHECK_WORK = 2e8  # entries that the importance check may evaluate
 _AT_ONCE = 100
 
 

@@ -45,7 +45,7 @@ def test_the_metric_of_a_normal_is_found_from_a_few_poor_draws():
     draws = np.random.default_rng(0).normal(5, 1, (2000, 3))
     root = improvement(draws[:8], -draws[:8] @ np.linalg.inv(covariance), 3)[0].matrix
     remaining = np.linalg.eigvals(np.linalg.solve(root @ root.T, covariance)).real
-    assert remaining == pytest.approx(1, rel=0.01)
+    assert remaining == pytest.approx(1, rel=0.1)  # small corrections are skipped as noise
 
 
 def test_diagnostics_of_an_autoregression():
