@@ -27,24 +27,33 @@ _SECONDS_TO_CONNECT = 10
 _FEWEST_IN_FLIGHT = 8
 
 
+class _Link:
+    """A client, if there is one. One made for an address is closed once nothing uses it."""
+
+    def __init__(self, address: str | None) -> None:
+        self.client = _current_client() if address is None else _connect(address)
+        if address is not None:
+            weakref.finalize(self, self.client.close)
+
+
 class DaskStream(Stream[T]):
     """Each chunk is a task, so the scheduler redoes any that a dead worker held."""
 
-    def __init__(self, tasks: Sequence[Any], table: "Partitioned") -> None:
-        self.tasks, self._table = tasks, table
+    def __init__(self, tasks: Sequence[Any], link: _Link) -> None:
+        self.tasks, self._link = tasks, link
 
     def __iter__(self) -> Iterator[T]:
-        client = self._table.client
+        client = self._link.client
         step = max(_FEWEST_IN_FLIGHT, 4 * sum(client.nthreads().values()) if client else 0)
         for start in range(0, len(self.tasks), step):  # so that results do not pile up here
             yield from dask.compute(*self.tasks[start : start + step], scheduler=client)
 
     def map(self, work: Callable[[T], U]) -> "DaskStream[U]":
         shared = dask.delayed([work], traverse=False)  # sent once, and not with every task
-        return DaskStream([dask.delayed(_apply)(shared, task) for task in self.tasks], self._table)
+        return DaskStream([dask.delayed(_apply)(shared, task) for task in self.tasks], self._link)
 
     def kept(self) -> "DaskStream[T]":
-        return DaskStream(dask.persist(*self.tasks, scheduler=self._table.client), self._table)
+        return DaskStream(dask.persist(*self.tasks, scheduler=self._link.client), self._link)
 
 
 class Partitioned:
@@ -57,20 +66,18 @@ class Partitioned:
         self.is_frame = not isinstance(whole, ParquetFiles)
         self.name = Frame.name if self.is_frame else whole.name
         self.columns = tuple(map(str, whole.columns))
-        self.client = _current_client() if address is None else _connect(address)
-        if address is not None:
-            weakref.finalize(self, self.client.close)
+        self._link = _Link(address)
 
     @cached_property
     def parts(self) -> DaskStream[tuple[RawTable, int]]:
         """Each part as a table of its own, with the number of rows before it."""
         if self.is_frame:
             tables: Any = [dask.delayed(Frame)(part) for part in self.whole.to_delayed()]
-            sizes: Any = list(self.whole.map_partitions(len).compute(scheduler=self.client))
+            sizes: Any = list(self.whole.map_partitions(len).compute(scheduler=self._link.client))
         else:
             tables, sizes = zip(*self.whole.row_groups(), strict=True)
         starts = accumulate(map(int, sizes), initial=0)
-        return DaskStream(list(map(dask.delayed(_pair), tables, starts)), self)
+        return DaskStream(list(map(dask.delayed(_pair), tables, starts)), self._link)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         def read(part: tuple[RawTable, int]) -> list[Batch]:
@@ -86,7 +93,7 @@ class Partitioned:
     def frame_of(self, partitions: Any, empty: Any) -> Any:
         """A stream of pandas frames as a Dask frame with this one's index."""
         if self.address is not None:  # the caller has no handle on that cluster to compute with
-            partitions = DaskStream([dask.delayed(part) for part in partitions], self)
+            partitions = DaskStream([dask.delayed(part) for part in partitions], self._link)
         divisions = self.whole.divisions
         return dask.dataframe.from_delayed(partitions.tasks, empty, divisions, verify_meta=False)
 

@@ -107,6 +107,7 @@ class TextFile:
         # Without a limit, DuckDB keeps all of the file that it has read.
         settings["memory_limit"] = f"{256 + layout.widest // 4}MB"
         with duckdb.connect(config=settings) as database:
+            database.execute("SET enable_progress_bar = false")  # it draws on standard output
             try:
                 table = database.read_csv(
                     str(self._copy),
