@@ -1,13 +1,40 @@
 """Exact inference where it fits, and otherwise an approximation that a second method checks."""
 
+from ppl.errors import TooLarge
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
 
 from . import exact
 from .protocol import Job, Options
 
-summary = "exact where that fits, otherwise a cross-checked approximation; any query"
+summary = "Exact where that fits, and otherwise a cross-checked approximation. Answers every query."
+
+MOST_EXACT_WORK = 2e10  # about a minute
+_WORK_IN_A_SECOND = 2e8
+_TRIFLING_WORK = 1e8  # an approximation would take longer just to compile
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
-    return exact.prepare(model, query, options)
+    most = MOST_EXACT_WORK
+    if options.time_limit is not None:
+        most = min(most, max(options.time_limit * _WORK_IN_A_SECOND, _TRIFLING_WORK))
+    refusal = None
+    try:
+        job = exact.prepare(model, query, options)
+    except TooLarge as error:
+        refusal, why = error, error.diagnostics[0].message
+    else:
+        if job.cost.work <= most:
+            return job
+        why = (
+            f"exact inference needs {job.cost.work:.2g} operations and the budget is {most:.2g} "
+            "(--backend exact has no budget)"
+        )
+    from .approximation import prepare_approximation
+
+    try:
+        return prepare_approximation(model, query, options, why)
+    except TooLarge:
+        if refusal is None:
+            return job
+        raise refusal from None

@@ -17,7 +17,7 @@ from ..sampling.logtables import Update
 from ..sampling.packing import blank_state, lanes_within, new_seed, power_of_two_below
 from ..sampling.particles import MOST_ENTRIES, entries_within, particles_for, resampled
 from ..sampling.question import Question
-from ..sampling.reduction import Reduced
+from ..sampling.reduction import LEAST_MEMORY, Reduced
 from ..sampling.sweeps import Lanes, Sweep, group_size
 from ..sampling.tally import Tally
 from ..sampling.weighted import NothingFits
@@ -74,7 +74,9 @@ class Chains:
             raise NothingFits.at_all()
         lane_bytes = scheme.sweep.lane_bytes + 48 * int(question.sizes.sum())
         lane_bytes += sum(each.nbytes for each in scheme.sweep.no_chances(1))
-        room = power_of_two_below(min(options.max_memory // 2, 2**29) / lane_bytes)
+        room = power_of_two_below(
+            min(max(options.max_memory, LEAST_MEMORY) // 2, 2**29) / lane_bytes
+        )
         self._width = max(min(_MOST_CHAINS, room), 32)
         # Few samples are better spent on a few long chains.
         self.count = min(self._width, max((options.samples or 10**9) // 400, 32))

@@ -15,8 +15,6 @@ import numpy as np
 from .logtables import LogTable, Update, entries, log_sum, product
 from .reduction import Reduced
 
-MODE = [0]
-
 
 class Guide(NamedTuple):
     updates: list[Update]  # in the order of drawing
@@ -63,24 +61,20 @@ def eliminated(
 
 
 def _messages(parts: list[LogTable]) -> list[LogTable]:
-    """Sum the first variable out of each part, weighted by what the other parts say of it."""
-    if len(parts) == 1:
+    """Take the first variable out of each part, by Hölder's inequality with matched marginals.
+
+    The product bounds the true sum from above, so looking ahead overlooks no heavy state.
+    """
+    power = len(parts)
+    if power == 1:
         return [parts[0].onto(parts[0].scope[1:])]
-    beliefs = []
-    count = len(parts)
-    power = count if MODE[0] == 1 else 1
-    for part in parts:
-        logs = part.logs.reshape(len(part.logs), -1)
-        beliefs.append(log_sum(logs.T * power) / power)
-    joint = np.sum(beliefs, axis=0)
-    messages = []
-    for part, own in zip(parts, beliefs, strict=True):
-        others = LogTable(part.scope[:1], joint / power).over(LogTable(part.scope[:1], own))
-        logs = log_sum((part.logs + others.spread(part.scope)) * power) / power
-        if MODE[0] == 0 and np.isfinite(logs.max()):
-            logs = logs - logs.max()
-        messages.append(LogTable(part.scope[1:], logs))
-    return messages
+    raised = [LogTable(part.scope, part.logs * power) for part in parts]
+    beliefs = [part.onto(part.scope[:1]) for part in raised]
+    shared = LogTable(beliefs[0].scope, np.mean([belief.logs for belief in beliefs], axis=0))
+    return [
+        LogTable(part.scope[1:], log_sum(part.logs + shared.over(own).spread(part.scope)) / power)
+        for part, own in zip(raised, beliefs, strict=True)
+    ]
 
 
 def largest_limit(

@@ -10,7 +10,7 @@ from ppl.ir.operators import Array, Namespace
 from ppl.ir.parts import Floats
 
 from .logtables import LogTable
-from .reduction import Reduced, State
+from .reduction import LEAST_MEMORY, Reduced, State
 
 
 class Lookups(NamedTuple):
@@ -99,7 +99,9 @@ def blank_state(reduced: Reduced, width: int, sizes: Sequence[int] | None = None
 def lanes_within(memory: float, reduced: Reduced, most: int) -> int:
     """How many samples to draw side by side. A state is held about three times over."""
     lane_bytes = 3 * blank_state(reduced, 1).nbytes + 100
-    return min(most, max(64, power_of_two_below(min(memory, 2**26) / lane_bytes)))
+    return min(
+        most, max(64, power_of_two_below(min(max(memory, LEAST_MEMORY / 4), 2**26) / lane_bytes))
+    )
 
 
 def new_seed(generator: np.random.Generator) -> np.uint64:

@@ -12,7 +12,7 @@ from ppl.ir.parts import Floats
 from .guide import Guide, guide_for
 from .logtables import log_sum
 from .packing import new_seed, power_of_two_below
-from .reduction import Reduced, State
+from .reduction import LEAST_MEMORY, Reduced, State
 from .sweeps import Lanes, Sweep
 
 MOST_ENTRIES = 2**23
@@ -71,7 +71,7 @@ def entries_within(max_memory: int, most_entries: int) -> int:
 
 def width_within(max_memory: int, particles: Particles, lanes: int) -> int:
     """Fewer lanes if variables have so many levels that one step would not fit."""
-    room = min(max_memory // 4, 2**27) / particles.sweep.lane_bytes
+    room = min(max(max_memory, LEAST_MEMORY) // 4, 2**27) / particles.sweep.lane_bytes
     return max(min(lanes, power_of_two_below(room)), 1)
 
 

@@ -13,14 +13,14 @@ from ppl.network import Problem
 
 from ..protocol import Estimate, JointTable, MarginalTables, Probability, Scalar
 from .logtables import entries
-from .reduction import Reduced, State
-from .tally import Shares, Tally
+from .reduction import LEAST_MEMORY, Reduced, State
+from .tally import GROUPS, Shares, Tally
 
 PRECISION = 0.002  # the standard error of a probability, or of logZ, at which sampling stops
 RELATIVE_PRECISION = 0.02  # the same for an event or expectation, as a part of its size
 MIN_EFFECTIVE_SIZE = 100
 
-_BYTES_PER_CELL = 6 * 8 * 64  # a few arrays with a float for each group
+_BYTES_PER_CELL = 3 * 8 * GROUPS
 _ROUNDING = 1e-12
 
 
@@ -53,7 +53,7 @@ class Question:
         if self.combined:
             lengths = [3 if problem.event else entries(sizes, self.variables)]
         self.memory = _BYTES_PER_CELL * sum(lengths)
-        if self.memory > max(max_memory, 2**20):
+        if self.memory > max(max_memory, LEAST_MEMORY):
             message = f"counting samples for {sum(lengths):,} probabilities needs too much memory"
             raise TooLarge(message, hint="Ask about fewer variables, or raise --max-memory.")
         self.sizes = np.array(lengths, np.intp)

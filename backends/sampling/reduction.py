@@ -20,6 +20,7 @@ from .logtables import LogTable, entries
 T = TypeVar("T")
 State = NDArray[Any]  # levels, as variables by samples
 
+LEAST_MEMORY = 2**22  # bytes that a sampler may use whatever the limit
 _ORDER_EFFORT = 1e9  # as long a search for an order as tables of this many entries would repay
 
 
@@ -77,7 +78,7 @@ def require_room(problem: Problem, relevant: set[int], max_memory: int) -> int:
     """The bytes of the relevant tables, written out in full and packed for a kernel."""
     network = problem.network
     needed = 16 * sum(entries(network.sizes, p.scope) for p in network.potentials_over(relevant))
-    if needed > max_memory:
+    if needed > max(max_memory, LEAST_MEMORY):
         message = f"sampling needs {needed:,} bytes for the tables, and the limit is {max_memory:,}"
         raise TooLarge(message, hint="Raise --max-memory.")
     return needed

@@ -20,7 +20,7 @@ class Shares(NamedTuple):
 
     @property
     def stderr(self) -> Floats:
-        return np.asarray(np.sqrt(np.square(self.deviations).sum(axis=0)))
+        return np.asarray(np.sqrt(np.einsum("gc,gc->c", self.deviations, self.deviations)))
 
 
 class Tally:
