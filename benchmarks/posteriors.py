@@ -1,7 +1,7 @@
 """Effective samples a second against NumPyro, whole process, and accuracy against posteriordb.
 
-Each side is a fresh process that reads a CSV file and keeps 4 chains of 2,500 draws. The effective
-size is the smallest bulk ESS of any parameter, worked out here in the same way for both.
+Each side is a fresh process that reads a CSV file. ppl has its default settings, and NumPyro keeps
+as many draws as ppl did. The effective size is the smallest bulk ESS of any parameter.
 Name some of the models on the command line to run only those.
 """
 
@@ -18,7 +18,6 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 EXAMPLES = Path(__file__).parent.parent / "models"
-SAMPLES = 10_000
 
 # The plain text of each posteriordb model, with no help for the sampler.
 POSTERIORDB = {
@@ -40,9 +39,9 @@ SIMULATED = ("logistic_regression", "mixture", "varying_intercepts")
 
 OURS = """
 import sys, numpy, ppl
-text, data, samples, output = sys.argv[1:]
+text, data, output = sys.argv[1:]
 model = ppl.parse(text)
-result = model.query("P(*)", data=data, samples=int(samples))
+result = model.query("P(*)", data=data)
 assert result.reliable, result.warnings
 numpy.savez(output, **{name: x for name, x in result.draws.items() if name not in model.variables})
 """
@@ -51,7 +50,7 @@ numpy.savez(output, **{name: x for name, x in result.draws.items() if name not i
 def timed(arguments: list[str], output: Path) -> tuple[float, float, dict[str, np.ndarray]]:
     """The seconds that a process took, its smallest effective size, and its draws."""
     start = time.perf_counter()
-    command = [sys.executable, *arguments, str(SAMPLES), str(output)]
+    command = [sys.executable, *arguments, str(output)]
     subprocess.run(command, check=True, env={**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "0"})
     seconds = time.perf_counter() - start
     draws = dict(np.load(output))
@@ -83,7 +82,9 @@ def main() -> None:
             text, data = cases[name]
             seconds, size, draws = timed(["-c", OURS, text, str(data)], output)
             peer = [str(Path(__file__).with_name("posteriors_numpyro.py")), name, str(data)]
-            peer_seconds, peer_size, _ = timed(peer, output)
+            peer_seconds, peer_size, _ = timed(
+                [*peer, str(next(iter(draws.values())).size)], output
+            )
             ratios.append(size / seconds / (peer_size / peer_seconds))
             reference = data.with_suffix(".reference.json")
             print(

@@ -66,7 +66,8 @@ def _representative(posterior: Posterior, draws: Draws) -> dict[Key, Floats]:
     are_apart = draws.is_markov and any(
         (r_hat(np.moveaxis(v, 2, 0)) > _APART).any() for v in shared
     )
-    if not are_apart and fit(mean) >= floor and not switching_variables(posterior, draws):
+    switching = switching_variables(posterior, draws)
+    if not are_apart and not switching and fit(mean) >= floor:
         return mean
     chain = int(draws.log_density.mean(axis=1).argmax())
     chosen, words = (
@@ -75,6 +76,9 @@ def _representative(posterior: Posterior, draws: Draws) -> dict[Key, Floats]:
     )
     if not fit(chosen) >= floor:
         chosen, words = values_at(draws, int(draws.log_density.argmax())), "draw"
+    for key in (key for key in mean if key[0] == SHARED):  # the symmetry may not touch them all
+        if fit(trial := {**chosen, key: mean[key]}) >= floor and not switching:
+            chosen = trial
     warnings.warn(
         "Different values of the params fit equally well, as in label switching, and their average "
         f"would not. The best {words} is used instead of the posterior mean.",

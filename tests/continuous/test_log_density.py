@@ -1,11 +1,16 @@
 """The pieces of the compiled log density, and the diagnostics on its draws."""
 
+import jax
 import numpy as np
 import pytest
+from ppl.backends.continuous.keys import quick_key
+from ppl.backends.continuous.posterior import Posterior
 from ppl.backends.continuous.transforms import Centring, bounded, increasing, simplex
 from ppl.backends.mcmc.diagnostics import effective_size, pareto_smoothed, r_hat
 from ppl.backends.mcmc.nuts_metric import improvement
 from scipy import signal, stats
+
+import ppl
 
 SHAPE = np.array([1.0, 2.0, 0.5])
 
@@ -62,3 +67,31 @@ def test_pareto_k_is_the_tail_shape_of_the_weights(k):
     smoothed, found = pareto_smoothed(np.log(weights))
     assert found == pytest.approx(k, abs=0.2)
     assert smoothed.sum() == pytest.approx(1) and smoothed[weights.argmax()] == smoothed.max()
+
+
+def test_a_scale_lost_in_rounding_cannot_trap_a_chain():
+    model = ppl.parse(
+        "param t ~ half_normal(1); param a ~ normal(5, t); var y : real; y ~ normal(a, 1)"
+    )
+    posterior = Posterior(model._ir, [], ["a"])
+    with np.errstate(all="ignore"):
+        usual, collapsed = (
+            posterior.log_density(np.array([log_scale, 2.0]), posterior.uncentred())
+            for log_scale in (-3.0, -40.0)
+        )
+    assert usual == pytest.approx(stats.halfnorm.logpdf(np.exp(-3)) - 3 + stats.norm.logpdf(2))
+    assert collapsed == -np.inf
+
+
+def test_quick_keys_give_independent_uniform_numbers():
+    def numbers(at):
+        first, second = jax.random.split(
+            key := jax.random.fold_in(quick_key(np.zeros(2, np.uint32)), at)
+        )
+        return [jax.random.uniform(own) for own in (key, first, second)]
+
+    with jax.enable_x64():
+        streams = np.array(jax.jit(jax.vmap(numbers))(np.arange(20_001)))
+    assert all(stats.kstest(stream, "uniform").pvalue > 0.001 for stream in streams)
+    lagged = np.vstack([streams[:, 1:], streams[:, :-1]])
+    assert np.corrcoef(lagged) == pytest.approx(np.eye(6), abs=0.03)

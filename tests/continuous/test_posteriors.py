@@ -176,3 +176,11 @@ def test_bad_arguments_and_cells_are_named(lines, cells, error, words):
     data = pd.DataFrame({"y": cells, "x": 0.0})[list(model.variables)]
     with pytest.raises(error, match=words):
         model.query("P(s)", data=data)
+
+
+def test_label_switching_between_separately_named_parameters():
+    model = ppl.parse("""
+        var z : bool; var x : real; param a ~ normal(200, 50); param b ~ normal(200, 50)
+        z ~ bernoulli(0.5); x ~ normal(if z then a else b, 3)""")
+    with pytest.warns(ppl.UnreliableWarning, match="Label switching"):
+        model.query("P(a)", data=POINTS, samples=1000)
