@@ -91,7 +91,7 @@ def _next(found: "Explanation", top: int) -> Section:
         head.append("per unit of cost")
     summary = "The information that each is expected to give about the answer:"
     if not rows:
-        summary = "Nothing that is left to observe can change the answer."
+        summary = "No one further observation would change the answer."
     sizes = [worth[name] for name in useful[:top]]
     return Section("What to observe next", summary, head, rows, sizes, len(useful) - len(rows))
 

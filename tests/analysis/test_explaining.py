@@ -197,6 +197,18 @@ def test_real_findings_have_contributions():
         assert abs(found.contributions[name] - share) < slack < 0.1
 
 
+def test_a_table_too_large_to_rank_is_named():
+    model = ppl.parse("""
+        var Cause[1..40], Effect : bool
+        for i in 1..40 { Cause[i] ~ bernoulli(0.1) }
+        Effect ~ noisy_or(off: false) { for i in 1..40 { Cause[i]: 0.3 } }
+    """)
+    with pytest.warns(ppl.PplWarning, match="that of Effect"):
+        found = model.explain("P(Effect = false)")
+    assert len(found.sensitivity) == 80
+    assert abs(found.sensitivity[0].slope) == pytest.approx(0.3 * 0.97**39)
+
+
 def test_costs_reorder_what_to_observe(cli, models):
     asked = "explain", models / "chest_clinic.ppl", "-q", "P(LungCancer | Dyspnoea = yes)", "--json"
     free = json.loads(cli(*asked).stdout)["next"]

@@ -121,6 +121,15 @@ def test_the_widget_keeps_its_state_when_given_the_impossible(car):
     assert widget.given == {"Start": "Yes"}
 
 
+def test_the_widget_starts_an_input_at_its_first_level():
+    model = ppl.parse("input I : bool; var A : bool; A ~ bernoulli(if I then 0.2 else 0.7)")
+    widget = model.explore()
+    assert (widget.given, "70.0%" in widget._picture) == ({"I": "false"}, True)
+    widget.given = {"I": True}
+    assert "20.0%" in widget._picture
+    assert "Give I to see" in model.draw("P(*)")._repr_html_()
+
+
 def test_a_convergence_plot_closes_in_on_the_exact_answer(car, tmp_path):
     car.convergence("P(Fuel | Start = No)", backend="weighting", seed=1).save(tmp_path / "c.svg")
     paths = ElementTree.parse(tmp_path / "c.svg").findall(".//{*}path[@clip-path]")

@@ -6,6 +6,7 @@ from typing import Any
 import anywidget
 import traitlets
 
+from ppl.analysis.graph import Graph
 from ppl.api.conditions import with_condition
 from ppl.display import markup
 from ppl.display.pictures.figure import draw
@@ -27,6 +28,10 @@ class Explorer(anywidget.AnyWidget):
     ) -> None:
         super().__init__()
         self._view, self._query, self._backend = view, query, backend
+        # An input cannot be unknown, so it rests at its first level until another is clicked.
+        fixed = Graph(view.model, query.findings).fixed
+        inputs = (each for each in view.model.variables if each.is_input and each.name not in fixed)
+        self._resting = {each.name: each.levels[0] for each in inputs if each.levels}
         self._show(given, do)
         self.on_msg(self._clicked)
 
@@ -51,6 +56,7 @@ class Explorer(anywidget.AnyWidget):
 
     def _show(self, given: dict[str, Any], do: dict[str, Any]) -> None:
         """Nothing changes unless the new picture can be made."""
+        given = {name: level for name, level in self._resting.items() if name not in do} | given
         query = with_condition(self._view.model, self._query, given, do)
         picture = draw(self._view.scene(query, self._backend, is_live=True))
         warnings = (warning for result in self._view.results for warning in result.warnings)

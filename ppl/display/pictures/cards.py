@@ -23,7 +23,7 @@ class Drawing:
 
     def __init__(self, card: Card, is_roomy: bool, is_live: bool) -> None:
         self.card, self._is_live = card, is_live
-        self._name = shortened(card.name, _NAME_ROOM, bold=True)
+        self._name = shortened(card.name, _NAME_ROOM * (1 + (card.kind == "finding")), bold=True)
         self._labels = [shortened(row.label, _LABEL_ROOM) for row in card.bars or card.intervals]
         self._captions = [shortened(text, _CAPTION_ROOM, SMALL) for text in card.captions]
         self._bars_start = _PAD + max(map(length, self._labels), default=0) + _GAP

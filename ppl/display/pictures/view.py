@@ -66,6 +66,8 @@ class View:
             title = self._title(query, backend) + ", given the data" * bool(self.setting.source)
             approximate = (result for result in self.results if not result.exact)
             notes += dict.fromkeys(f"{r.backend}: {verdict(r._record())}." for r in approximate)
+            if not self.setting.source and (missing := self._missing_inputs(query)):
+                notes.append(f"Give {', '.join(missing)} to see what lies below.")
         if len(self.names) < self._total:
             notes.append(f"Showing {len(self.names):,} of {self._total:,} nodes.")
         cards += [Card(t.text, "factor" if t.kind == "factor" else "finding") for t in ties]
@@ -128,7 +130,7 @@ class View:
         values = {claim.variable: claim.value for claim in claims if isinstance(claim, Measured)}
         values |= {name: v for name, v in query.interventions if not isinstance(v, str)}
         # Nothing can be said of what lies below an input that the query does not give.
-        silent = self.graph.descendants(inputs - Graph(model, query.findings).fixed)
+        silent = self.graph.descendants(self._missing_inputs(query))
         names = [name for name in self.names if name not in silent or name in self.targets]
         now = before = beliefs.NOTHING
         self.results = []
@@ -144,6 +146,10 @@ class View:
             beliefs.with_beliefs(c, levels.get(c.name, ()), now, before, values.get(c.name), rows)
             for c in cards
         ]
+
+    def _missing_inputs(self, query: Query) -> list[str]:
+        missing = self.graph.inputs - Graph(self.model, query.findings).fixed
+        return [name for name in self.model.variable if name in missing]
 
     def _prior(self, query: Query, names: list[str], backend: str) -> beliefs.Beliefs:
         """Nothing, if there is no prior to show, as with `?` or a flat one."""
