@@ -82,5 +82,5 @@ def test_a_common_value_gets_a_bin_to_itself():
 def test_informed_bins_follow_the_classes_and_ignore_noise():
     values = np.arange(300.0)
     assert informed_cuts(values, ((values >= 30) & (values < 100)).astype(int)) == [30, 100]
-    assert informed_cuts(values, np.arange(300) % 2) == [1, 150]
+    assert informed_cuts(values, np.arange(300) % 2) == [0.5, 150]
     assert informed_cuts(values, np.full(300, -1)) == [150]

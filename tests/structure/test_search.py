@@ -12,6 +12,7 @@ from ppl.ir.graph import find_cycle
 from ppl.ir.rows import Rows
 from ppl.ir.variables import Variable
 from ppl.learning.structure import counting, search
+from ppl.learning.structure.refining import _left_out_logs
 from ppl.learning.structure.sample import Sample, members
 from ppl.learning.structure.scores import Scorer
 from ppl.learning.structure.search import find_parents
@@ -262,3 +263,14 @@ def test_impossible_wishes_are_refused(settings, message):
 def test_exact_search_refuses_many_columns():
     with pytest.raises(TooLarge, match="up to 18 columns"):
         learned(random_table(0, 19), method="exact")
+
+
+def test_left_out_entries_equal_recounting():
+    sample, family, target = random_table(6, 3, rows=30), [0, 1, 2], 1
+    logs = _left_out_logs(sample, sample, family, target)
+    rows = list(zip(*sample.columns, strict=True))
+    for at, (a, _, c) in enumerate(rows):
+        others = rows[:at] + rows[at + 1 :]
+        for b in range(sample.sizes[target]):
+            total = sum(row[:2] == (a, b) for row in others) + sample.sizes[2]
+            assert logs[b, at] == pytest.approx(math.log((others.count((a, b, c)) + 1) / total))

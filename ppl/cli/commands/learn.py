@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     default="auto",
     help="auto (the default), exact, hc, tabu, chow-liu, naive-bayes or tan.",
 )
-@click.option(
-    "--score", metavar="NAME", help="bic, aic, bdeu or bdeu:N [default: bic; with a target, aic]."
-)
+@click.option("--score", metavar="NAME", help="bic (the default), aic, bdeu or bdeu:N.")
 @prior_option
 @click.option("--target", metavar="VAR", help="The column to predict.")
 @folds_option

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from ppl.errors import QueryError, TooLarge
 from ppl.ir.parts import Floats
-from ppl.ir.rows import Rows
+from ppl.ir.rows import MISSING, Rows
 from ppl.ir.variables import Variable
 from ppl.learning.families.examples import spread
 from ppl.learning.structure.climbing import hill_climb, restarted_search, tabu_search
 from ppl.learning.structure.constraints import Constraints, build_constraints
 from ppl.learning.structure.gaps import Completion, gaps_in
 from ppl.learning.structure.optimal import MAX_COLUMNS, optimal_graph, optimal_work
+from ppl.learning.structure.refining import refined
 from ppl.learning.structure.sample import Graph, Sample, members
 from ppl.learning.structure.scores import Scorer
 from ppl.learning.structure.settings import CLASSIFIERS, TREES, Criterion, Search
@@ -27,7 +28,7 @@ _CLIMBS = {"auto": restarted_search, "hc": hill_climb, "tabu": tabu_search}
 _EXACT_WORK = 2 * 10**9  # up to which `auto` is `exact`
 # One for each round of filling gaps. Drawn cells weaken any dependence that the graph lacks, so
 # the early graphs are generous; they also strengthen any that it has, so the last ones are not.
-_FILLING_SCORES = ("aic",) * 7 + ("bic",) * 3
+_FILLING_SCORES = ("aic",) * 7 + ("bic",) * 5
 
 Climb: TypeAlias = Callable[[Walk, np.random.Generator], None]
 Progress: TypeAlias = Callable[[str, float], None] | None
@@ -41,7 +42,12 @@ def find_parents(
 ) -> dict[str, tuple[str, ...]]:
     """The parents of each variable. The result depends on nothing but the arguments."""
     names = [variable.name for variable in variables]
-    graph, _ = _search(variables, rows, search, progress)
+    graph, sample = _search(variables, rows, search, progress)
+    is_default = search.method == "auto" and search.score is None
+    if is_default and search.target is not None and not sample.reals:
+        judged = np.flatnonzero(np.tile(rows.columns[search.target] != MISSING, sample.copies))
+        constraints = _constraints(variables, search)
+        graph = refined(graph, sample, constraints, names.index(search.target), judged)
     return {
         name: tuple(names[parent] for parent in members(parents))
         for name, parents in zip(names, graph, strict=True)

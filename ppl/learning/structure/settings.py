@@ -44,10 +44,7 @@ class Search(NamedTuple):
     def criterion(self) -> Criterion:
         if self.score is not None:
             return parse_criterion(self.score)
-        if self.method in TREES:
-            return Criterion("likelihood")
-        # AIC estimates how well new rows are predicted, where BIC seeks the true graph.
-        return Criterion("bic" if self.target is None else "aic")
+        return Criterion("likelihood" if self.method in TREES else "bic")
 
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""

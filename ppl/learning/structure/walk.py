@@ -74,14 +74,15 @@ class Walk:
             turnable &= ~(frozen | frozen.T)
         children, parents = np.divmod(np.flatnonzero(turnable), size)
         turns = self._gains[children, parents] + self._gains[parents, children]
-        gains = np.concatenate([toggles.ravel(), turns])
+        # A tie goes to the earlier parent, since tables tend to list causes before effects.
+        gains = np.concatenate([toggles.T.ravel(), turns])
         best = float(gains.max())
         if best == -math.inf:
             return None
         at = int(np.argmax(gains >= best - self.tolerance))
         if at >= size * size:
             return Move(int(parents[at - size * size]), int(children[at - size * size]), True, best)
-        return Move(at % size, at // size, False, best)
+        return Move(at // size, at % size, False, best)
 
     def may_reverse_freely(self, parent: int, child: int) -> bool:
         """Whether the arc is covered: reversing it changes no independence, and so no score."""
