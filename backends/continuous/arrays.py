@@ -49,6 +49,7 @@ class Arrays:
     def where(self, mask: Array, chosen: Array, other: Array) -> Array:
         if always(mask) or never(mask):
             kept = chosen if always(mask) else other
+            kept = kept if is_traced(kept) else np.asarray(kept)
             shape = np.broadcast_shapes(*map(np.shape, (mask, chosen, other)))
             return kept if np.shape(kept) == shape else self.broadcast_to(kept, shape)
         return self._module((mask, chosen, other)).where(mask, chosen, other)

@@ -60,7 +60,8 @@ class Kernel:
             record[:, size:-3],
             record[:, -3:].T,
         )
-        positions = chain.position + chain.whitening(whitened)
+        with np.errstate(all="ignore"):  # the caller reports a chain that has run off
+            positions = chain.position + chain.whitening(whitened)
         stretch = Stretch(positions, whitened, gradients, logs, divergent > 0, steps)
         return Chain(positions[-1], chain.whitening, float(step_size)), stretch
 
