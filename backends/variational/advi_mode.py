@@ -38,7 +38,8 @@ def _climb(gradient: Gradient, position: Floats, whitening: Whitening) -> Floats
 
     start = np.zeros(len(position))
     found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100})
-    return np.asarray(found.x)
+    moved: Floats = found.x
+    return moved
 
 
 def _curvature(gradient: Gradient, position: Floats, whitening: Whitening) -> Whitening:
@@ -62,4 +63,5 @@ def _curvature(gradient: Gradient, position: Floats, whitening: Whitening) -> Wh
 
 
 def _spread(curvatures: Floats) -> Floats:
-    return np.power(np.where(curvatures != 0, np.abs(curvatures), 1.0).clip(1e-16), -0.5)
+    sds: Floats = np.where(curvatures != 0, np.abs(curvatures), 1.0).clip(1e-16) ** -0.5
+    return sds
