@@ -12,8 +12,9 @@ Graph: TypeAlias = dict[int, set[int]]
 
 _WIDEST_SCORED = 60  # neighbours; no table over more would fit, so their fill is not counted
 _ENTRIES_PER_VISIT = 2000  # that a contraction handles while the search scores one neighbour
+_VISITS_PER_VARIABLE = 4  # that a run spends on starting its steps
 _MOST_VISITS = 6_000_000
-_HOPELESS = 1e16  # entries
+_HOPELESS = 1e14  # entries
 
 
 class Order(NamedTuple):
@@ -42,7 +43,10 @@ def elimination_order(
     best = search.greedy(_copy(graph), sizes)
     generator, unweighted = random.Random(0), [1] * len(sizes)
     attempt = 0
-    while search.visits < min(best.entries * repeats / _ENTRIES_PER_VISIT, _MOST_VISITS):
+    overhead = _VISITS_PER_VARIABLE * len(graph)
+    while search.visits < min(
+        (best.entries / _ENTRIES_PER_VISIT + overhead) * repeats, _MOST_VISITS
+    ):
         if attempt > 4 and best.entries > _HOPELESS:
             break
         search.bound = best.entries

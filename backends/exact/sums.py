@@ -32,12 +32,12 @@ if TYPE_CHECKING:
 _PLANNING_STEP = 15_000
 _BUILDING_STEP, _BUILDING_PRODUCT = 60_000, 10
 _NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
-_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 8000, 100, 1.2, 0.3
+_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 15_000, 100, 1.2, 0.4
 _COMPILING, _IMPORTING_JAX = 6e7, 3e8
 
 _MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
 _BYTES_PER_PRODUCT = 40  # while it is
-_REPEATS = (1, 8, 64)  # that an order may be searched for
+_MANY_REPEATS = 64  # that an order is searched for, once a plan is in steady use
 _BLOCK_ENTRIES = 2**21  # of all the tensors of a block of rows
 
 
@@ -69,6 +69,7 @@ class Sums:
         self._spent = 0.0  # on dense runs since a circuit was last considered
         self._price = 0.0  # of the next circuit
         self._calls = 0
+        self._is_worth_replanning = False
         self._last: Contraction | None = None
 
     def cost(self, given: Given, options: Options) -> Cost:
@@ -83,8 +84,13 @@ class Sums:
             compiled = self._upgraded(given, options)
         if compiled and (answer := compiled.one(given, options)):
             return answer
-        self._calls += 1
         log_total, joints = self._dense(given, options)
+        self._calls += 1
+        if self._last and self._calls >= _MANY_REPEATS / 8:
+            plan = self._last.plan
+            self._is_worth_replanning |= self._calls * plan.work > 8 * _PLANNING_STEP * len(
+                plan.steps
+            )
         return float(log_total[0]), joints[:, 0]
 
     def many(self, given: Given, options: Options) -> tuple[Floats, Floats]:
@@ -101,7 +107,7 @@ class Sums:
         return self._dense(given, options)
 
     def _contraction(self, given: Given, options: Options) -> Contraction:
-        repeats = max(each for each in _REPEATS if each <= max(4 * self._calls, given.rows, 1))
+        repeats = _MANY_REPEATS if self._is_worth_replanning or given.rows > _MANY_REPEATS else 1
         return contraction_for(self.network, given, self.outputs, options, repeats=repeats)
 
     def _dense(self, given: Given, options: Options) -> tuple[Floats, Floats]:
@@ -140,12 +146,14 @@ class Sums:
             self._price = max(self._price, _price_of(contraction))
         is_first, self._last = self._last is None, contraction
         self._spent += 0 if is_first else work
-        self._spent += plan.work * given.rows / 2
+        self._spent += plan.work * given.rows
         if given.tables or (self._spent < self._price and options.jit != "always"):
             return None
         blank = Given({}, {at: (np.ones(self.network.sizes[at], bool),) for at in self._observed})
         try:
-            general = contraction_for(self.network, blank, self.outputs, options, repeats=64)
+            general = contraction_for(
+                self.network, blank, self.outputs, options, repeats=_MANY_REPEATS
+            )
             products = _products(general)
             if products > min(_MOST_PRODUCTS, options.max_memory / _BYTES_PER_PRODUCT):
                 raise TooLarge("for a circuit")
@@ -157,7 +165,7 @@ class Sums:
             self._price = math.inf
             return None
         self._spent = 0.0
-        self._compiled = _Compiled(circuit, work, plan.work / 2)
+        self._compiled = _Compiled(circuit, work, plan.work)
         return self._compiled
 
 
