@@ -48,7 +48,10 @@ def _curvature(gradient: Gradient, position: Floats, whitening: Whitening) -> Wh
     def bend(direction: Floats) -> Floats:
         step = _STEP * whitening(direction)
         change = gradient(position - step)[1] - gradient(position + step)[1]
-        return np.nan_to_num(whitening.transposed()(change) / (2 * _STEP), posinf=0, neginf=0)
+        bent: Floats = np.nan_to_num(
+            whitening.transposed()(change) / (2 * _STEP), posinf=0, neginf=0
+        )
+        return bent
 
     hessian = np.array([bend(axis)[:dense] for axis in np.eye(dense, size)]).reshape(dense, dense)
     sds = _spread(np.diag(hessian))
