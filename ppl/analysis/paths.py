@@ -1,4 +1,4 @@
-"""Paths through a graph, and whether what is known leaves them open (Pearl 1988, section 3.3)."""
+"""Paths through a graph, and whether what is known leaves them open: d-separation."""
 
 import heapq
 from collections import deque

@@ -13,14 +13,14 @@ def comparison_text(query: str, attempts: Sequence[Record]) -> str:
     for attempt in attempts:
         answer, error = attempt["answer"], attempt["error"]
         note = verdict(answer) if answer else f"failed: {attempt['failure'].splitlines()[0]}"
-        shown = _briefly(answer) if answer else "-"
+        shown = briefly(answer) if answer else "-"
         error_text = "-" if error is None else f"{error:.2g}"
         rows.append([attempt["backend"], shown, error_text, f"{attempt['seconds']:.3f}", note])
     footnote = "The error is the largest difference from an exact answer. Times include compiling."
     return "\n  ".join([inert(query), *columns(rows, "<<>>"), footnote])
 
 
-def _briefly(answer: Record) -> str:
+def briefly(answer: Record) -> str:
     marginals = answer.get("marginals", {})
     if "assignment" in answer:
         entries = [f"{name}={level}" for name, level in answer["assignment"].items()]

@@ -38,7 +38,7 @@ def block(*children: object) -> Markup:
 
 
 def heading(text: str) -> Markup:
-    return tag("div", text, style="font-weight:600;margin:8px 0 2px")
+    return tag("div", text, style="font-weight:600;margin:8px 0 2px;white-space:pre-wrap")
 
 
 def note(text: str) -> Markup:

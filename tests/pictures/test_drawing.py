@@ -52,6 +52,13 @@ def test_a_real_variable_has_a_density_where_its_mass_is(tmp_path, cards):
         assert at == pytest.approx(peak, abs=0.4)
 
 
+def test_a_prior_without_a_mean_is_still_drawn(tmp_path):
+    model = ppl.parse("param m ~ cauchy(0, 1); var y : real; y ~ normal(m, 1)")
+    model.draw("P(m | y = 2)", output=tmp_path / "m.svg")
+    card = ElementTree.parse(tmp_path / "m.svg").find(".//{*}g[@aria-label='m']")
+    assert card.find("{*}polyline") is not None
+
+
 def test_numbers_keep_the_digits_in_which_they_differ():
     assert to_scale([1000.21, 1000.74]) == ["1000.21", "1000.74"]
     assert to_scale([0.21234, 1234.5]) == ["0.212", "1230"]

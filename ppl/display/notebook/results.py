@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ppl.display import markup
 from ppl.display.answers import Record, answer_text, probability_texts, verdict
-from ppl.display.comparisons import _briefly
+from ppl.display.comparisons import briefly
 from ppl.display.text import probability_text
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def comparison_html(query: str, attempts: Sequence[Record]) -> str:
         answer, error = attempt["answer"], attempt["error"]
         note = verdict(answer) if answer else f"failed: {attempt['failure'].splitlines()[0]}"
         numbers = "" if error is None else f"{error:.2g}", f"{attempt['seconds']:.3f}"
-        rows.append([attempt["backend"], _briefly(answer) if answer else "", *numbers, note])
+        rows.append([attempt["backend"], briefly(answer) if answer else "", *numbers, note])
     head = ["backend", "answer", "largest error", "seconds, with compiling", ""]
     return markup.block(markup.heading(query), markup.table(rows, "<<>>", head))
 

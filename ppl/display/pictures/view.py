@@ -159,7 +159,8 @@ class View:
             found, result = beliefs.ask_about(
                 self.setting._replace(source=None), query, modelled, method
             )
-            if result.reliable is not False:
+            # A heavy tail fails the check on its mean, but independent draws still show its shape.
+            if result.reliable is not False or result.backend == "forward":
                 return found
         return beliefs.NOTHING
 
