@@ -17,7 +17,7 @@ from ..sampling.logtables import Update
 from ..sampling.packing import blank_state, lanes_within, new_seed, power_of_two_below
 from ..sampling.particles import MOST_ENTRIES, entries_within, particles_for, resampled
 from ..sampling.question import Question
-from ..sampling.reduction import LEAST_MEMORY, Reduced
+from ..sampling.reduction import LEAST_MEMORY, Reduced, State
 from ..sampling.sweeps import Lanes, Sweep, group_size
 from ..sampling.tally import Tally
 from ..sampling.weighted import NothingFits
@@ -28,6 +28,8 @@ _MOST_COLLAPSED = 2**21  # entries of the tables that summing variables out buil
 _MOST_REPEATS = 8
 _FLATTEST = 0.02  # the power of the posterior that the most dispersed chain starts from
 _START_ATTEMPTS = 16
+_TRACED = 4  # variables, and chains, whose levels are kept for plotting
+_LONGEST_TRACE = 10_000  # sweeps
 
 
 class Scheme:
@@ -83,6 +85,8 @@ class Chains:
         self._generator = np.random.default_rng(options.seed)
         self._state = blank_state(reduced, self._width, scheme.sizes)
         self.starts = self._width
+        self.trace: list[State] = []  # for each sweep after the first burn-in
+        self._traced = [reduced.row[variable] for variable in question.variables[:_TRACED]]
         if scheme.moves:
             self._start(options.max_memory // 2)
         self._moving = scheme.sweep.work(self._width, 0, scheme.moves)
@@ -156,6 +160,8 @@ class Chains:
                     lanes = self._advance(lanes, self.scheme.moves, ones, nothing)
                 lanes = self._advance(lanes, sweep.stages, ones, counted)
                 counts += counted
+                if len(self.trace) < _LONGEST_TRACE:
+                    self.trace.append(np.asarray(lanes.state)[self._traced, :_TRACED])
                 if question.combined:
                     features = question.features(reduced, np.array(lanes.state)[:, :used])
                     tally.add(features, nothing[:used], chains[:used])

@@ -98,6 +98,8 @@ class Collapsed:
         pending = list(
             {id(t): t for each in self.touching.values() for t in each.values()}.values()
         )
+        # Mixing is worth doubling the tables for, even where summing out has used all the room.
+        self._room = max(self._room, 2 * sum(table.logs.size for table in pending))
         pending.sort(key=lambda table: -table.logs.size)
         while pending:
             table = pending.pop()
@@ -113,7 +115,7 @@ class Collapsed:
         others = [[variable for variable in t.scope if variable not in members] for t in old]
         needed = sum(size * entries(self.sizes, scope) for scope in others)
         largest = max(_LARGEST_BLOCK, *link.logs.shape)
-        if size > largest or needed - sum(table.logs.size for table in old) > max(self._room, 0):
+        if size > largest or needed - sum(table.logs.size for table in old) > self._room:
             return []
         self.sizes.append(size)
         new = []

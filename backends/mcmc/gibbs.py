@@ -1,17 +1,19 @@
 """Collapsed, blocked and Rao-Blackwellised Gibbs sampling."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from ppl.ir.model import ModelIR
+from ppl.ir.parts import Floats
 from ppl.ir.queries import LogZ, Query
 
-from ..protocol import Answer, Job, Options, Unsupported
+from ..protocol import Answer, Job, MarginalTables, Options, Unsupported
 from ..sampling.accepting import accept, check_defined
 from ..sampling.budget import MOST_SAMPLES, Budget
 from ..sampling.question import Question
-from ..sampling.reduction import reduced
+from ..sampling.reduction import State, reduced
 from ..sampling.tally import Tally
 from ..sampling.weighted import Run, sampled_answer
 from .diagnostics import MAX_R_HAT
@@ -21,6 +23,7 @@ summary = "Collapsed Gibbs sampling on many chains. Answers all but MAP and logZ
 _FIRST_SWEEPS = 128  # of the burn-in, and of each half of the first round
 _FEWEST_SWEEPS = 8
 _FEWEST_STARTS = 16
+_TRACE_POINTS = 50
 _ADVICE = "Try more --samples, a higher --max-memory, or --backend smc."
 
 
@@ -29,10 +32,10 @@ def prepare(model: ModelIR, query: Query, options: Options) -> Job:
         hint = "The backends auto, exact, smc, weighting, bp, structured and meanfield can."
         raise Unsupported("gibbs cannot answer logZ", hint=hint)
     question, cost = accept("gibbs", model, query, options)
-    return Job(cost, lambda: _answer(question, options))
+    return Job(cost, lambda: _answer(model, question, options))
 
 
-def _answer(question: Question, options: Options) -> Answer:
+def _answer(model: ModelIR, question: Question, options: Options) -> Answer:
     """Keep two halves. If they agree, the next is added to them; if not, the first is burn-in."""
     budget = Budget("Sampling (gibbs)", options)
     from .chains import Chains
@@ -69,7 +72,23 @@ def _answer(question: Question, options: Options) -> Answer:
         reading._replace(doubts=tuple(doubts)), both, budget.stop_reason(both.samples, precise)
     )
     diagnostics = {"r_hat": r_hat, "chains": chains.count, "burn_in": burn_in}
-    return sampled_answer("gibbs", run, _ADVICE, diagnostics | {"uncollapsed": chains.scheme.moved})
+    answer = sampled_answer(
+        "gibbs", run, _ADVICE, diagnostics | {"uncollapsed": chains.scheme.moved}
+    )
+    if not isinstance(reading.estimate, MarginalTables):
+        return answer
+    return replace(answer, draws=_traces(model, reading.estimate, np.stack(chains.trace, axis=-1)))
+
+
+def _traces(model: ModelIR, estimate: MarginalTables, levels: State) -> dict[str, Floats]:
+    """How often a few chains had a few variables at their likeliest level, in batches of sweeps."""
+    batches = np.array_split(levels, min(levels.shape[-1], _TRACE_POINTS), axis=-1)
+    traces = {}
+    for at, name in enumerate(list(estimate.probabilities)[: len(levels)]):
+        level = int(estimate.probabilities[name].argmax())
+        shares = [(batch[at] == level).mean(axis=-1) for batch in batches]
+        traces[f"{name}={model.variable[name].levels[level]}"] = np.stack(shares, axis=-1)
+    return traces
 
 
 def _next(planned: int, room: int) -> int:

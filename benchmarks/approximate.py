@@ -1,0 +1,211 @@
+"""Error, honesty and speed of the approximate backends, beside pyAgrum's.
+
+python -m benchmarks.approximate [speed | coverage | auto | errors] [NAME ...] [--memory 32MB]
+
+Error is each variable's largest absolute error, averaged. With no part named, all four run.
+"""
+
+import argparse
+import gzip
+import json
+import math
+import os
+import statistics
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyagrum
+
+import ppl
+
+PEERS = {
+    "weighting": pyagrum.WeightedSampling,
+    "gibbs": pyagrum.GibbsSampling,
+    "bp": pyagrum.LoopyBeliefPropagation,
+    "rejection": pyagrum.MonteCarloSampling,
+}
+BACKENDS = ["rejection", "weighting", "gibbs", "smc", "meanfield", "structured", "bp"]
+SECONDS = 1.0
+
+
+class Case(NamedTuple):
+    path: Path
+    model: ppl.Model
+    given: dict[str, str]
+    truth: dict[str, dict[str, float]]
+
+    def error(self, marginals) -> float:
+        return statistics.mean(
+            max(abs(marginals[name][level] - p) for level, p in levels.items())
+            for name, levels in self.truth.items()
+        )
+
+    def timed(self, **options):
+        started = time.perf_counter()
+        result = self.model.marginals(given=self.given, **options)
+        return result, time.perf_counter() - started
+
+
+def corpus() -> Path:
+    return Path(os.environ["PPL_CORPUS"])
+
+
+def every_name() -> list[str]:
+    paths = [*(corpus() / "networks").glob("*.bif.gz"), *(corpus() / "uai").glob("*.uai.gz")]
+    return sorted(path.name.split(".")[0] for path in paths)
+
+
+def load(name: str) -> Case:
+    path = corpus() / "networks" / f"{name}.bif.gz"
+    if path.exists():
+        expected = json.loads((path.parent / "expected.json").read_text())[name]
+        return Case(path, ppl.load(path), expected["evidence"], expected["marginals"])
+    path = corpus() / "uai" / f"{name}.uai.gz"
+    model = ppl.load(path)
+    names = list(model.variables)
+    seen = list(map(int, path.with_suffix(".evid").read_text().split()))[1:]
+    pairs = zip(seen[::2], seen[1::2], strict=True)
+    given = {names[at]: model.levels(names[at])[level] for at, level in pairs}
+    numbers = iter(path.with_suffix(".MAR").read_text().split()[2:])
+    truth = {}
+    for variable in names:
+        row = [float(next(numbers)) for _ in range(int(next(numbers)))]
+        truth[variable] = dict(zip(model.levels(variable), row, strict=True))
+    return Case(path, model, given, truth)
+
+
+def run_peer(case: Case, backend: str, seconds: float, seed: int = 1) -> tuple[float, float]:
+    """pyAgrum's error after this long, and its samples a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder) / case.path.stem
+        plain.write_bytes(gzip.decompress(case.path.read_bytes()))
+        network = pyagrum.loadBN(str(plain))
+    pyagrum.initRandom(seed)
+    engine = PEERS[backend](network)
+    engine.setEvidence(case.given)
+    engine.setMaxTime(seconds)
+    if backend != "bp":
+        engine.setEpsilon(1e-300)
+        engine.setMinEpsilonRate(1e-300)
+        engine.setMaxIter(10**9)
+    started = time.perf_counter()
+    engine.makeInference()
+    rate = engine.nbrIterations() / (time.perf_counter() - started)
+    marginals = {
+        name: dict(zip(network[name].labels(), engine.posterior(name).tolist(), strict=True))
+        for name in case.truth
+    }
+    return case.error(marginals), rate
+
+
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def row(*cells: object) -> None:
+    shown = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print(f"| {' | '.join(shown)} |", flush=True)
+
+
+def speed(names: list[str], memory: str) -> None:
+    """Warm, and for equal time. The error of Gibbs is a mean over three seeds."""
+    header(
+        *("network", "weighting, samples/s", "pyAgrum", "ratio"),
+        *("gibbs, error", "pyAgrum", "ratio"),
+    )
+    speeds, errors = [], []
+    for name in names or ["alarm", "hepar2", "andes"]:
+        case, endless = load(name), {"samples": 10**12, "time_limit": SECONDS}
+        case.timed(backend="weighting", samples=1000)
+        case.timed(backend="gibbs", samples=1000)
+        result, seconds = case.timed(backend="weighting", **endless)
+        rate = result.diagnostics["samples"] / seconds
+        peer_rate = run_peer(case, "weighting", SECONDS)[1]
+        runs = {seed: case.timed(backend="gibbs", seed=seed, **endless) for seed in (1, 2, 3)}
+        error = statistics.mean(case.error(result) for result, _ in runs.values())
+        peer = statistics.mean(run_peer(case, "gibbs", t, seed)[0] for seed, (_, t) in runs.items())
+        speeds.append(rate / peer_rate)
+        errors.append(peer / error)
+        row(name, rate, peer_rate, speeds[-1], error, peer, errors[-1])
+    mean = statistics.geometric_mean
+    row("geometric mean", "", "", mean(speeds), "", "", mean(errors))
+
+
+def coverage(names: list[str], memory: str) -> None:
+    """How often 1.96 standard errors reach the truth, in answers that were called reliable."""
+    header("backend", "answers", "reliable", "intervals", "covered")
+    cases = [load(name) for name in names or ["asia", "child", "insurance", "hepar2", "CSP_12"]]
+    for backend in ["rejection", "weighting", "gibbs", "smc"]:
+        hits, verdicts = [], []
+        for case, seed in ((case, seed) for case in cases for seed in range(10)):
+            try:
+                result, _ = case.timed(backend=backend, samples=20_000, seed=seed, max_memory="1MB")
+            except ppl.InferenceError:
+                continue
+            verdicts.append(result.reliable)
+            errors = result.stderr
+            hits += [
+                abs(result[name][level] - p) <= 1.96 * errors[name][level]
+                for name, levels in case.truth.items()
+                for level, p in levels.items()
+                if result.reliable and 0.01 < p < 0.99 and errors[name][level]
+            ]
+        row(backend, len(verdicts), sum(verdicts), len(hits), f"{np.mean(hits):.1%}")
+
+
+def auto(names: list[str], memory: str) -> None:
+    header("model", f"auto in {memory}", "reliable", "error", "seconds")
+    for name in names or every_name():
+        case = load(name)
+        try:
+            result, seconds = case.timed(max_memory=memory)
+        except (ppl.TooLarge, ppl.InferenceError) as failure:
+            row(name, type(failure).__name__, "", "", "")
+        else:
+            row(name, result.backend, result.reliable, case.error(result), seconds)
+
+
+def errors(names: list[str], memory: str) -> None:
+    """Each backend, warm and within a time limit. pyAgrum approximates only directed models."""
+    header("model", "backend", "reliable", "error", "seconds", "pyAgrum's error")
+    for name in names or every_name():
+        case = load(name)
+        for backend in BACKENDS:
+            options = {"backend": backend, "max_memory": memory}
+            try:
+                case.timed(time_limit=0.01, **options)
+                result, seconds = case.timed(time_limit=SECONDS, **options)
+            except (ppl.TooLarge, ppl.InferenceError) as failure:
+                row(name, backend, type(failure).__name__, "", "", "")
+                continue
+            peer = math.nan
+            # It cannot read child, and on larger files it may overrun its time limit by minutes.
+            is_small = case.path.stat().st_size < 10_000 and len(case.model.variables) < 250
+            if backend in PEERS and ".bif" in case.path.suffixes and is_small and name != "child":
+                peer = run_peer(case, backend, seconds)[0]
+            cells = result.reliable, case.error(result), seconds, "" if math.isnan(peer) else peer
+            row(name, backend, *cells)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parts = {part.__name__: part for part in (speed, coverage, auto, errors)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--memory", default="32MB")
+    chosen = parser.parse_args(arguments or [])
+    with warnings.catch_warnings(action="ignore", category=ppl.PplWarning):
+        for name in [chosen.part] if chosen.part else parts:
+            parts[name](chosen.names, chosen.memory)
+
+
+if __name__ == "__main__":
+    import sys
+
+    main(sys.argv[1:])
