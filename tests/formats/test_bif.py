@@ -122,3 +122,46 @@ def test_a_default_row_cannot_claim_a_huge_table(read_text):
     text = "".join(f"variable {name} {{ type discrete [2] {{a, b}}; }}\n" for name in names)
     with pytest.raises(TooLarge, match=":41: the table of v0 has 1,099,511,627,776 entries"):
         read_text("bif", f"{text}probability ({' '.join(names)}) {{ default 0.5 0.5; }}")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ("(0,5]", "(5,Inf]"),
+        ("[0,5)", "[5,10]"),
+        ("(-0.5, 1.2]", "(1.2, 3.0]"),
+        ("[0_5]", "(5_10]"),
+        ("[0_5)", "[5_10)"),
+        ("_0_5]", "[5_10"),
+        ("http://a.org/1", "http://a.org/2"),
+    ],
+)
+def test_levels_that_are_intervals_or_addresses(read_text, levels):
+    low, high = levels
+    declared = f"type discrete [ 2 ] {{ {low}, {high} }};"
+    model = read_text(
+        "bif",
+        f"""variable A {{ {declared} }} variable B {{ {declared} }} variable C {{ {declared} }}
+        probability ( A ) {{ table 0.2, 0.8; }}
+        probability ( B | A ) {{ ({high}) 0.3, 0.7; ( {low} ) 0.1, 0.9; }}
+        probability ( C | A, B ) {{ ({high}, {low}) 0.4, 0.6; default 1, 0; }}""",
+    )
+    assert model.variable["A"].levels == levels
+    assert model.distribution["B"].probabilities[:, 0].tolist() == [0.1, 0.3]
+    assert model.distribution["C"].probabilities[..., 0].tolist() == [[1, 1], [0.4, 1]]
+
+
+def test_an_address_in_a_property_hides_no_row(read_text):
+    model = read_text(
+        "bif",
+        """variable A { type discrete [ 2 ] { a, b }; } variable B { type discrete [ 2 ] { a, b }; }
+        probability ( A ) { table 0.2, 0.8; } // a comment; {
+        probability ( B | A ) { property from = http://a.org/b ; (b) 0.3, 0.7;
+          default 0.5, 0.5; }""",
+    )
+    assert model.distribution["B"].probabilities[:, 0].tolist() == [0.5, 0.3]
+
+
+def test_a_file_of_other_text_is_quoted(read_text):
+    with pytest.raises(ModelError, match="other text than BIF: '404: Not Found'"):
+        read_text("bif", "404: Not Found\n")

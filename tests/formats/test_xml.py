@@ -80,7 +80,7 @@ def test_strengths_list_a_parents_levels_in_the_order_of_the_rows(read_text):
         (XMLBIF, "<FOR>A</FOR>", "", ":5: <definition> needs one <for>"),
         (XMLBIF, "</NETWORK>", "<DECISION/></NETWORK>", ":9: ppl cannot read <decision>"),
         (XMLBIF, "&lt;", "&", ":3: this is not well-formed XML"),
-        (XMLBIF, "UTF-8", "Shift_JIS", ":1: cannot read this encoding"),
+        (XMLBIF, "UTF-8", "no-such-code", ":1: cannot read this encoding"),
         (XMLBIF, "BIF", "html", ":2: XMLBIF starts with <BIF>"),
         (DRAFT, "<TABLE>0.25", "<ENTRY/><TABLE>0.25", ":5: ppl cannot read <entry>"),
         (XDSL, "noisymax", "noisyadder", ":7: N is a node of the kind 'noisyadder'"),
@@ -118,3 +118,39 @@ def test_an_external_dtd_is_not_opened(read_text, tmp_path):
     dtd.write_text('<!ATTLIST VARIABLE TYPE CDATA "utility">')
     text = XMLBIF.replace("<BIF ", f'<!DOCTYPE BIF SYSTEM "{dtd.as_uri()}"><BIF ')
     assert len(read_text("xml", text).variables) == 2
+
+
+ONE_NODE = """<?xml version="1.0" encoding="{0}"?>
+<BIF><NETWORK><VARIABLE><NAME>{1}</NAME><OUTCOME>a</OUTCOME><OUTCOME>b</OUTCOME></VARIABLE>
+<DEFINITION><FOR>{1}</FOR><TABLE>0.2 0.8</TABLE></DEFINITION></NETWORK></BIF>"""
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("Shift_JIS", "年齢"), ("GB2312", "年"), ("utf8", "é"), ("cp1252", "é"), ("UTF-16", "é")],
+)
+def test_any_declared_encoding(read_text, encoding, name):
+    model = read_text("xml", ONE_NODE.format(encoding, name).encode(encoding))
+    assert model.variables[0].name == name
+
+
+def test_text_outside_the_declared_encoding(read_text):
+    with pytest.raises(ModelError, match=":2: this line is not in the encoding"):
+        read_text("xml", ONE_NODE.format("UTF-8", "é").encode("cp1252"))
+
+
+def test_xmlbif_under_the_extension_of_bif(read_text):
+    model = read_text("bif", ONE_NODE.format("UTF-8", "A"))
+    assert model.distribution["A"].probabilities.tolist() == [0.2, 0.8]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "levels"),
+    [
+        ("<intervals>0 5 inf</intervals>", ("[0,5)", "[5,inf)")),
+        ("<pointvalues>1.5 3</pointvalues>", ("1.5", "3")),
+    ],
+)
+def test_numeric_states_without_ids(read_text, numbers, levels):
+    node = f'<cpt id="A"><state/><state/>{numbers}<probabilities>0.2 0.8</probabilities></cpt>'
+    assert read_text("xdsl", f"<smile><nodes>{node}</nodes></smile>").variables[0].levels == levels

@@ -14,12 +14,21 @@ from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats
 
 _TYPE = re.compile(r"\s*+(\w+)\s*+(?:\[\s*+([0-9]{1,18})\s*+\]\s*+)?(?:\{(.*)\})?", re.DOTALL)
+_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[?!a-zA-Z]")
 
 
 def read(data: bytes, file: str) -> ModelIR:
+    if _XML.match(data):  # Weka's users often save XMLBIF under this extension
+        from ppl.formats.readers import xmlbif
+
+        return xmlbif.read(data, file)
     blocks = split_blocks(decode(data, file), file)
     if len(blocks["network"]) > 1:
         raise ModelError("the file holds a second network", blocks["network"][1].at)
+    if blocks["prose"] and not blocks["variable"]:
+        start = blocks["prose"][0].title.partition("\n")[0][:60]
+        problem = f"the file declares no variables, and holds other text than BIF: {start!r}"
+        raise ModelError(problem, blocks["prose"][0].at)
     network = Network(file)
     for block in blocks["variable"]:
         _declare(network, block)

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from ppl.errors import Location, ModelError
 from ppl.formats.readers.places import unexpected
 
-# What stands between a row's brackets. A level there may hold a pair of brackets itself.
-KEY = r'(?:[^()";]++|"[^"\n]*"|\([^()";]*\))*+'
+# What stands between a row's brackets. A level there may hold a pair of brackets itself, or be an
+# interval such as (0,5] or [0,5), as R and pandas name their bins.
+KEY = r'(?:[^()[";]++|"[^"\n]*"|[(\[][^][()";]*+[])](?=\s*+[,)])|\([^()";]*\)|\[)*+'
 
-_STRING_OR_COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
+# The slashes of an unquoted address, as in a property, start no comment.
+_STRING_OR_COMMENT = re.compile(r'"[^"\n]*"|/(?<!\w:/)/[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
 _HEADING = re.compile(
     r"""\s*+(?:
       (?P<kind>KEYWORD) (?P<title>(?:[^{};"]++|"[^"\n]*")*+) \{

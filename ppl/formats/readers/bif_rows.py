@@ -14,7 +14,7 @@ from ppl.ir.parts import Floats
 
 _ROW = re.compile(rf"\(({KEY})\)([^;]*+);")
 _WORD = re.compile(r'"([^"]*)"|([^\s,|"]+)')
-_PHRASE = re.compile(r"(?:[^,|()]++|\([^()]*\)|[()])++")
+_PHRASE = re.compile(r"(?:[^,|([]++|[(\[][^][()]*+[])]|\([^()]*\)|[(\[])++")
 
 
 def split_names(

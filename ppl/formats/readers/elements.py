@@ -14,6 +14,7 @@ from ppl.ir.parts import Floats
 
 # Blank lines before the declaration, and JavaBayes's upper-case one, are not XML but are common.
 _BEFORE_XML = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*<\?XML[^>]*>|\s+)")
+_ENCODING = re.compile(rb"""<\?xml\s[^>]*?encoding\s*=\s*["'](?!(?i:utf-16))([\w.-]+)["']""")
 
 
 class Element(NamedTuple):
@@ -82,7 +83,10 @@ def parse_xml(data: bytes, file: str) -> Element:
 
     parser = DefusedXMLParser(target=_Builder(here))
     try:
-        parser.feed(data[len(skipped) :])
+        # Python knows the declared encodings that expat does not, such as Shift_JIS.
+        data = data[len(skipped) :]
+        declared = _ENCODING.match(data)
+        parser.feed(data.decode(declared[1].decode()) if declared else data)
         return cast(Element, parser.close())
     except DefusedXmlException:
         problem = "XML entities are refused, since they can read other files or expand without end"
@@ -92,6 +96,11 @@ def parse_xml(data: bytes, file: str) -> Element:
         hint = "Look for a bare & or <, or for text that is not in the encoding of the first line."
         at = Location(file, fault.position[0] + offset)
         raise ModelError(problem, at, hint if "invalid token" in problem else "") from None
+    except UnicodeDecodeError as fault:
+        at = Location(file, data.count(b"\n", 0, fault.start) + 1 + offset)
+        hint = "Save the file as UTF-8, and say so in its first line."
+        problem = f"this line is not in the encoding of the first line, {fault.encoding}"
+        raise ModelError(problem, at, hint) from None
     except (LookupError, ValueError) as fault:
         hint = "Save the file as UTF-8, and say so in its first line."
         raise ModelError(f"cannot read this encoding: {fault}", here(), hint) from None

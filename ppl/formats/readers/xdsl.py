@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def model_of(root: Element) -> ModelIR:
         if node.tag not in adders or "dynamic" in node.attributes:
             kind = "dynamic" if node.tag in adders else node.tag
             raise unsupported_node(_id(node), kind, node.at)
-        network.declare(_id(node), [_id(state) for state in node.all("state")], node.at)
+        network.declare(_id(node), _levels(node), node.at)
     for dynamic in root.all("dynamic"):
         if dynamic.children:
             raise unsupported_node(_id(dynamic.children[0]), "dynamic", dynamic.at)
@@ -57,6 +57,18 @@ def _id(element: Element) -> str:
     if "id" not in element.attributes:
         raise ModelError(f"<{element.tag}> has no id", element.at)
     return element.attributes["id"]
+
+
+def _levels(node: Element) -> list[str]:
+    """The states of a numeric node need no ids, and then go by their intervals or values."""
+    states = node.all("state")
+    if not any(state.attributes.get("id") for state in states):
+        edges = node.optional_text("intervals").split()
+        names = [f"[{low},{high})" for low, high in pairwise(edges)]
+        names = names or node.optional_text("pointvalues").split()
+        if len(names) == len(states):
+            return names
+    return [_id(state) for state in states]
 
 
 def _add_table(network: Network, family: Family, node: Element) -> None:
