@@ -9,7 +9,7 @@ from .protocol import Job, Options
 
 summary = "Exact where that fits, and otherwise a cross-checked approximation. Answers every query."
 
-MOST_EXACT_WORK = 2e10  # about a minute
+MOST_EXACT_WORK = 1e10  # about a minute
 _WORK_IN_A_SECOND = 2e8
 _TRIFLING_WORK = 1e8  # an approximation would take longer just to compile
 

@@ -130,7 +130,7 @@ class Chains:
             self._state[block.variable] = block.levels[tuple(self._state[list(block.members)])]
 
     def burn_in(self, sweeps: int) -> int:
-        """Cool the dispersed chains to the posterior, then let them settle. Gives the sweeps run."""
+        """Cool the dispersed chains to the posterior, and let them settle. Gives the sweeps."""
         if not self.scheme.moves:
             return 0
         with jax.enable_x64():

@@ -64,7 +64,7 @@ def run_source(
 ) -> Run:
     """Draw in rounds that double. With `chase_rare`, an event needs relative precision too."""
     tally, islands = Tally(question.sizes), 0
-    work = source.work + 5 * source.width * len(question.variables)
+    work = source.work + 5 * source.width * (len(question.variables) + 4)
     batches = max(min(budget.work_left / work, MOST_SAMPLES / source.width), 1)
     affordable = int(batches) * source.width
     goal = options.samples or min(LEAST_SAMPLES, affordable)

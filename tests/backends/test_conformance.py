@@ -106,6 +106,18 @@ def test_an_intervention_leaves_causes_alone(backend):
     assert answer["true"] == pytest.approx(0.3, abs=0.01)
 
 
+@pytest.mark.parametrize("backend", sorted(set(BACKENDS) - {"forward"}))
+def test_evidence_that_leaves_nothing_to_infer(backend):
+    model = ppl.parse("var A : bool\nA ~ bernoulli(0.3)")
+    assert dict(model.query("P(A | A)", backend=backend)) == {"false": 0, "true": 1}
+    assert float(model.query("P(A = false | A)", backend=backend)) == 0
+    assert float(model.query("E(2 + 1 | A)", backend=backend)) == pytest.approx(3)
+    if backend != "gibbs":
+        total = float(model.query("logZ(A)", backend=backend))
+        assert total == pytest.approx(math.log(0.3), abs=0.01)
+        assert float(model.query("logZ()", backend=backend)) == pytest.approx(0)
+
+
 @pytest.mark.parametrize("backend", SAMPLERS)
 def test_samplers_honour_samples_seed_and_time_limit(backend):
     model = ppl.parse(MODELS["directed"])
