@@ -25,7 +25,8 @@ def prepare_approximation(model: ModelIR, query: Query, options: Options, why: s
         return Job(
             search.cost, lambda: _explained(search.run(), f"{why}, so this was searched for")
         )
-    methods, costs = [], []
+    methods: list[tuple[Backend, float]] = []
+    costs = []
     for method, share in _METHODS:
         try:
             cost = method.prepare(model, query, options).cost

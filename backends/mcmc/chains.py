@@ -155,7 +155,7 @@ class Chains:
             lanes = self._lanes()
             for start in range(0, samples, self.count):
                 used = min(self.count, samples - start)
-                counted = (chains < used) * 1.0
+                counted = (chains < used).astype(np.float64)
                 for _ in range(self._repeats - 1):
                     lanes = self._advance(lanes, self.scheme.moves, ones, nothing)
                 lanes = self._advance(lanes, sweep.stages, ones, counted)

@@ -3,7 +3,7 @@
 Call everything here under `jax.enable_x64`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -187,15 +187,12 @@ def _advance(
     return advanced
 
 
-def _running(combine: jnp.ufunc, rows: Array) -> Array:
+def _running(combine: Callable[[Array, Array], Array], rows: Array) -> Array:
     """Running totals down the first axis. Written out, a few rows fuse into one vectorised loop."""
     if len(rows) > 16:
-        return jax.lax.scan(lambda a, b: (combine(a, b),) * 2, _identity(combine, rows), rows)[1]
+        later = jax.lax.scan(lambda so_far, row: (combine(so_far, row),) * 2, rows[0], rows[1:])[1]
+        return jnp.concatenate([rows[:1], later])
     totals = [rows[0]]
     for row in rows[1:]:
         totals.append(combine(totals[-1], row))
     return jnp.stack(totals)
-
-
-def _identity(combine: jnp.ufunc, rows: Array) -> Array:
-    return jnp.zeros_like(rows[0]) if combine is jnp.add else rows[0]

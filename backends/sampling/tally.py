@@ -78,7 +78,7 @@ class Tally:
 
     @property
     def samples(self) -> int:
-        return round(self.counts.sum())
+        return int(self.counts.sum())
 
     @property
     def effective_size(self) -> float:
@@ -103,5 +103,5 @@ class Tally:
 
     @property
     def _correction(self) -> float:
-        used = np.count_nonzero(self.counts)
+        used = int(np.count_nonzero(self.counts))
         return math.sqrt(used / max(used - 1, 1))
