@@ -226,10 +226,7 @@ def test_a_chain_is_found_though_hardly_a_row_is_complete(method):
     assert skeleton(learned(sample, method=method)) == {NAMES[at : at + 2] for at in range(9)}
 
 
-CHANCE_ARC = pytest.mark.xfail(reason="Drawn cells count as evidence, and keep one chance arc.")
-
-
-@pytest.mark.parametrize("gaps", [0, pytest.param(0.25, marks=CHANCE_ARC)])
+@pytest.mark.parametrize("gaps", [0, 0.25])
 def test_a_mixed_network_is_found_in_any_units(gaps):
     random = np.random.default_rng(4)
     a, (b, noise, more, unrelated) = random.integers(2, size=2000), random.normal(size=(4, 2000))

@@ -4,6 +4,7 @@ The draws are Gibbs updates of all rows at once, so a graph too dense for exact 
 no more than any other.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 
 from ppl.ir.parts import Floats, Ints
 from ppl.ir.rows import MISSING
-from ppl.learning.structure.sample import Graph, Sample, members
+from ppl.learning.structure.sample import ColumnSet, Graph, Sample, members
+from ppl.learning.structure.scores import Scorer
+from ppl.learning.structure.settings import Criterion
 
 _MAX_COPIES = 8
 _COPIED_ROWS = 20_000  # few rows are filled several times over, to average out the draws
@@ -48,6 +51,38 @@ class Completion:
                     touched = [child for child, family in enumerate(families) if column in family]
                     blanket = {member for child in touched for member in families[child]}
                     self._draw(column, blanket, [densities[child] for child in touched])
+
+    def confirmed(self, graph: Graph, required: Graph, criterion: Criterion) -> Graph:
+        """The graph without the arcs that only drawn cells support.
+
+        Cells drawn under an arc bear it out, however it first got there. So each arc is scored
+        again on the rows in which both its ends were filled.
+        """
+        kept = list(graph)
+        for child in range(len(graph)):
+            while gains := {
+                parent: self._filled_gain(child, kept[child], parent, criterion)
+                for parent in members(kept[child] & ~required[child])
+                if len(self._gaps[child]) or len(self._gaps[parent])
+            }:
+                weakest = min(gains, key=gains.__getitem__)
+                if gains[weakest] > 0:
+                    break
+                kept[child] ^= 1 << weakest
+        return tuple(kept)
+
+    def _filled_gain(
+        self, child: int, parents: ColumnSet, parent: int, criterion: Criterion
+    ) -> float:
+        family = [child, parent, *members(parents ^ 1 << parent)]
+        drawn = np.union1d(self._gaps[child], self._gaps[parent])
+        if self.sample.length - len(drawn) <= self.sample.copies:
+            return -math.inf
+        columns = [np.delete(self.sample.columns[column], drawn) for column in family]
+        sizes = [self.sample.sizes[column] for column in family]
+        scorer = Scorer(Sample(columns, sizes, self.sample.copies), criterion)
+        others = (1 << len(family)) - 4  # all but the first two
+        return scorer.family(0, others | 2) - scorer.family(0, others)
 
     def _draw(self, column: int, blanket: set[int], densities: Sequence[Density]) -> None:
         gaps, size = self._gaps[column], self.sample.sizes[column]

@@ -94,6 +94,7 @@ def _search(
     graph, method = constraints.required, search.method
     if method == "naive-bayes":
         return graph, sample
+    completion = None
     if any(len(gaps) for gaps in map(gaps_in, sample.columns, sample.sizes)):
         completion = Completion(sample, random)
         sample = completion.sample
@@ -104,10 +105,14 @@ def _search(
             completion.redraw(graph)
     scorer = Scorer(sample, search.criterion)
     if method in TREES:
-        return best_tree(scorer, constraints, target if method == "tan" else None, target), sample
-    if method == "exact" or (method == "auto" and optimal_work(scorer) <= _EXACT_WORK):
-        return optimal_graph(scorer, constraints), sample
-    return climb(_CLIMBS[method], scorer, graph), sample
+        graph = best_tree(scorer, constraints, target if method == "tan" else None, target)
+    elif method == "exact" or (method == "auto" and optimal_work(scorer) <= _EXACT_WORK):
+        graph = optimal_graph(scorer, constraints)
+    else:
+        graph = climb(_CLIMBS[method], scorer, graph)
+    if completion and search.criterion.name != "likelihood":
+        graph = completion.confirmed(graph, constraints.required, search.criterion)
+    return graph, sample
 
 
 def _units(column: Floats) -> tuple[float, float]:
