@@ -121,7 +121,7 @@ class _Builder:
         result = np.zeros(count, np.intp)
         if fixed.any():
             products = self.values[left[fixed]] * self.values[right[fixed]]
-            result = self.constants(np.bincount(owners[fixed], products, count))
+            result = self.constants(np.bincount(owners[fixed], products, count).astype(float))
             owners, left, right = owners[~fixed], left[~fixed], right[~fixed]
             mixed = np.unique(owners[result[owners] != _ZERO])
             at = np.searchsorted(owners, mixed)

@@ -145,7 +145,7 @@ class Contraction:
             return tensor
         return Scaled(_cut(tensor.values, leaf.scope, given), *tensor[1:])
 
-    def log_leaf(self, given: Given, number: int) -> Floats:
+    def log_leaf(self, given: Given, number: int) -> Array:
         leaf = self.leaves[number]
         if leaf.potential and leaf.potential.form == "logs":
             return _cut(leaf.potential.values, leaf.scope, given)

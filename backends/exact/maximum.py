@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.errors import TooLarge
 from ppl.network import Network
 
-from ..protocol import Options
+from ..protocol import Cost, Options
+from .bounded import BoundedSearch
 from .contraction import contraction_for
 from .given import Given
 from .traceback import Traceback
+
+_SEARCH_BUDGET = 1e9  # some seconds
 
 
 class Maximum:
@@ -28,11 +32,33 @@ class Maximum:
             if part and part.form == "outcome" and maximised.issuperset(part.scope[:-1]):
                 maximised.add(variable)
         self.maximised = frozenset(maximised & relevant)
-        self.contraction = contraction_for(network, given, (), options, traced=self.maximised)
-        self.cost = self.contraction.cost
+        self._searched: tuple[float, dict[int, int]] | None = None
+        try:
+            self.contraction = contraction_for(network, given, (), options, traced=self.maximised)
+            self.cost = self.contraction.cost
+        except TooLarge:
+            if not self._search(network, relevant):
+                raise
+        else:
+            if self.cost.work > _SEARCH_BUDGET:
+                self._search(network, relevant)
+
+    def _search(self, network: Network, relevant: set[int]) -> bool:
+        """Only searching shows whether a search is short, so planning has to try it."""
+        if relevant <= self.maximised:
+            return False
+        problem = network, self.given, self.targets, self.maximised, self.options
+        try:
+            self._searched = BoundedSearch(*problem, _SEARCH_BUDGET).find()
+        except TooLarge:
+            return False
+        self.cost = Cost(0, 0)
+        return True
 
     def find(self) -> tuple[float, dict[int, int]]:
         """The log weight of the best levels of the targets, and those levels if it is finite."""
+        if self._searched:
+            return self._searched
         best, levels = -math.inf, {}
         watch = self.contraction.watcher(self.options)
         for each in self.contraction.slices(self.given):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ppl.errors import TooLarge
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats
 from ppl.ir.queries import Event, Expectation, Joint, Marginals, MostProbable, Query
@@ -25,7 +26,11 @@ from .contraction import contraction_for
 from .given import given_of
 from .maximum import Maximum
 from .order import Scope
-from .sums import sums_for
+from .schedule import MAX_SLICED_WORK
+from .splitting import split_marginals
+from .sums import Sums, sums_for
+
+_WORTH_SPLITTING = 2e8  # work: about a second
 
 
 def possibility_test(network: Network, options: Options) -> IsPossible:
@@ -76,13 +81,39 @@ class Question:
         self.problem = problem = problem_of(model, query)
         self.given = given_of(problem.evidence)
         self.sums = sums_for(problem.network, outputs_of(problem, query), options)
-        self.cost = self.sums.cost(self.given, options)
+        self.parts: list[Sums] = []
+        try:
+            self.cost = self.sums.cost(self.given, options)
+        except TooLarge:
+            if not self._split(MAX_SLICED_WORK):
+                raise
+        else:
+            if self.cost.work > _WORTH_SPLITTING:
+                self._split(self.cost.work)
         if isinstance(query.target, Event):
             self.with_event = given_of(problem.evidence + problem.event)
             self._add(self.sums.cost(self.with_event, options))
         elif isinstance(query.target, MostProbable):
             self.maximum = Maximum(problem.network, self.given, problem.targets, options)
             self._add(self.maximum.cost)
+
+    def _split(self, budget: float) -> bool:
+        network, targets = self.problem.network, self.problem.targets
+        if isinstance(self.query.target, Marginals) and (
+            split := split_marginals(network, self.given, targets, self.options, budget)
+        ):
+            self.parts, self.cost = split
+        return bool(self.parts)
+
+    def _solved(self) -> tuple[float, Floats]:
+        if not self.parts:
+            return self.sums.one(self.given, self.options)
+        joints = np.empty(self.sums.ends[-1])
+        for part in self.parts:
+            log_total, its_joints = part.one(self.given, self.options)
+            for name, span in part.spans.items():
+                joints[self.sums.spans[name]] = its_joints[span]
+        return log_total, joints
 
     def _add(self, cost: Cost) -> None:
         self.cost = Cost(self.cost.work + cost.work, max(self.cost.memory, cost.memory))
@@ -93,7 +124,7 @@ class Question:
     def estimate(self) -> Estimate:
         problem, query = self.problem, self.query
         refuse_undefined((), problem.evidence, self._is_possible)
-        log_total, joints = self.sums.one(self.given, self.options)
+        log_total, joints = self._solved()
         if log_total == -math.inf:
             raise impossible(problem.evidence, query, self._is_possible)
         if isinstance(query.target, Event):

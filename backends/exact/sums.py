@@ -6,34 +6,25 @@ much longer than the work already done, or about to be. Work is counted, never t
 """
 
 import math
-import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ppl.errors import TooLarge
-from ppl.ir.operators import Array
 from ppl.ir.parts import Floats
 from ppl.network import Network
 
 from ..protocol import Cost, Options
 from .algebras import LostRange
-from .circuit import Circuit, build_circuit
-from .circuit_numpy import LayeredCircuit
+from .circuit import build_circuit
+from .compiled import CompiledSums
 from .contraction import Contraction, contraction_for
 from .given import Given
 from .order import Scope
 from .steps import size_of
 
-if TYPE_CHECKING:
-    from .circuit_jax import JittedCircuit
-
 # In units of work, of which a core does about 300 million a second.
 _PLANNING_STEP = 15_000
 _BUILDING_STEP, _BUILDING_PRODUCT = 60_000, 10
-_NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
-_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 15_000, 100, 1.2, 0.4
-_COMPILING, _IMPORTING_JAX = 6e7, 3e8
 
 _MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
 _BYTES_PER_PRODUCT = 40  # while it is
@@ -65,7 +56,7 @@ class Sums:
             if len(scope) == 1 and scope[0] < len(network.names)
         }
         self._observed: set[int] = set()
-        self._compiled: _Compiled | None = None
+        self._compiled: CompiledSums | None = None
         self._spent = 0.0  # on dense runs since a circuit was last considered
         self._price = 0.0  # of the next circuit
         self._calls = 0
@@ -87,10 +78,8 @@ class Sums:
         log_total, joints = self._dense(given, options)
         self._calls += 1
         if self._last and self._calls >= _MANY_REPEATS / 8:
-            plan = self._last.plan
-            self._is_worth_replanning |= self._calls * plan.work > 8 * _PLANNING_STEP * len(
-                plan.steps
-            )
+            planning = 8 * _PLANNING_STEP * len(self._last.plan.steps)
+            self._is_worth_replanning |= self._calls * self._last.plan.work > planning
         return float(log_total[0]), joints[:, 0]
 
     def many(self, given: Given, options: Options) -> tuple[Floats, Floats]:
@@ -130,12 +119,13 @@ class Sums:
         shape = [self.network.sizes[at] for at in scope]
         table = flat[: math.prod(shape)].reshape(*shape, -1)
         at = tuple(given.levels.get(variable, slice(None)) for variable in scope)
-        if any(map(np.ndim, at)):  # by row, which only single variables are
+        if any(isinstance(level, np.ndarray) for level in at):
+            # Levels differ by row only where the outputs are single variables.
             table[(*at, np.arange(table.shape[-1]))] = 1
         else:
             table[at] = joint
 
-    def _upgraded(self, given: Given, options: Options) -> "_Compiled | None":
+    def _upgraded(self, given: Given, options: Options) -> CompiledSums | None:
         """Count this call's work, and build a circuit if the work has come to pay for one."""
         contraction = self._contraction(given, options)
         plan = contraction.plan
@@ -165,7 +155,7 @@ class Sums:
             self._price = math.inf
             return None
         self._spent = 0.0
-        self._compiled = _Compiled(circuit, work, plan.work)
+        self._compiled = CompiledSums(circuit, work, plan.work)
         return self._compiled
 
 
@@ -178,81 +168,3 @@ def _price_of(contraction: Contraction) -> float:
     if products > _MOST_PRODUCTS:
         return math.inf
     return _BUILDING_STEP * len(contraction.plan.steps) + _BUILDING_PRODUCT * products
-
-
-class _Compiled:
-    """A circuit and its executors. They answer None where the dense plan is faster or safer."""
-
-    def __init__(self, circuit: Circuit, dense_work: float, dense_row_work: float) -> None:
-        self.circuit = circuit
-        gates, layers = int(circuit.layers[-1]), len(circuit.layers)
-        self._dense_work, self._dense_row_work = dense_work, dense_row_work
-        self._numpy_work = _NUMPY_LAYER * layers + _NUMPY_GATE * gates
-        self._jitted_work = _JITTED_CALL + _JITTED_LAYER * layers + _JITTED_GATE * gates
-        self.cost = Cost(min(dense_work, self._numpy_work), 40.0 * gates)
-        self._layered: LayeredCircuit | None = None
-        self._jitted: dict[int, JittedCircuit] = {}  # by its lanes
-        self._forgone = 0.0  # the work that compiling would have saved so far
-
-    def covers(self, given: Given) -> bool:
-        known = self.circuit.spans.keys()
-        return known >= given.levels.keys() and known >= given.weights.keys() and not given.tables
-
-    def _wants_jit(self, saving: float, is_compiled: bool, options: Options) -> bool:
-        if options.jit != "auto":
-            return options.jit == "always"
-        self._forgone += max(saving, 0)
-        price = _COMPILING + (0 if "jax" in sys.modules else _IMPORTING_JAX)
-        return saving > 0 and (is_compiled or self._forgone > price)
-
-    def _jitted_with(self, lanes: int) -> "JittedCircuit":
-        if lanes not in self._jitted:
-            from .circuit_jax import JittedCircuit
-
-            self._jitted[lanes] = JittedCircuit(self.circuit, lanes)
-        return self._jitted[lanes]
-
-    def one(self, given: Given, options: Options) -> tuple[float, Floats] | None:
-        run: JittedCircuit | LayeredCircuit
-        if self._wants_jit(self.cost.work - self._jitted_work, 1 in self._jitted, options):
-            run = self._jitted_with(1)
-        elif self._numpy_work < self._dense_work:
-            run = self._layered = self._layered or LayeredCircuit(self.circuit)
-        else:
-            return None
-        inputs, log_scale = self._inputs(given, np.ones(self.circuit.inputs))
-        joints, totals = run(inputs)
-        if not (totals > self.circuit.floors).all():
-            return None
-        return sum(map(math.log, totals.tolist())) + log_scale, joints
-
-    def many(self, given: Given, options: Options) -> tuple[Floats, Floats] | None:
-        """The log total is NaN for a row that may have underflowed."""
-        saving = given.rows * (self._dense_row_work - _JITTED_ROW_GATE * self.circuit.layers[-1])
-        if not self._wants_jit(saving, any(lanes > 1 for lanes in self._jitted), options):
-            return None
-        from .circuit_jax import lanes_for
-
-        plain = all(each.dtype == bool for many in given.weights.values() for each in many)
-        blank = np.ones((self.circuit.inputs, given.rows), bool if plain else float)
-        inputs, log_scale = self._inputs(given, blank)
-        joints, totals = self._jitted_with(lanes_for(self.circuit, options.max_memory)).rows(inputs)
-        safe = np.where(totals > self.circuit.floors[:, None], totals, np.nan)
-        return np.log(safe).sum(axis=0) + log_scale, joints
-
-    def _inputs(self, given: Given, inputs: Array) -> tuple[Array, float]:
-        spans, log_scale = self.circuit.spans, self.circuit.log_scale + given.log_scale
-        for variable, level in given.levels.items():
-            start, end = spans[variable]
-            if given.rows:
-                inputs[start:end] = np.arange(end - start)[:, None] == level
-            else:
-                inputs[start:end] = 0
-                inputs[start + level] = 1
-        for variable, many in given.weights.items():
-            for weights in many:
-                if weights.dtype != bool and (top := weights.max()) > 0:
-                    weights, log_scale = weights / top, log_scale + math.log(top)
-                view = inputs[slice(*spans[variable])]
-                view *= weights[:, None] if weights.ndim < view.ndim else weights
-        return inputs, log_scale

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppl.ir.operators import Array
 from ppl.ir.parts import Floats, Ints
 
 from ..protocol import Options
@@ -30,7 +31,7 @@ class Traceback:
         totals = (self._held[at].item() for at in contraction.plan.totals)
         self.log_total: float = sum(totals, given.log_scale)
 
-    def _leaf(self, number: int) -> Floats:
+    def _leaf(self, number: int) -> Array:
         with np.errstate(divide="ignore"):
             return self.contraction.log_leaf(self.given, number)
 

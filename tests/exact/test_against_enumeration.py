@@ -1,9 +1,9 @@
 import re
 
 import pytest
+from ppl.backends.exact import maximum, questions, splitting, sums
 
 import ppl
-from ppl.backends.exact import sums
 from ppl.network import lowering, terms
 from tests.exact.random_models import RandomModel, assert_same, numbers_in
 
@@ -41,8 +41,33 @@ def test_circuits(seed, monkeypatch):
     check(RandomModel(seed, extreme=seed % 5 == 0), jit="never")
 
 
-@pytest.mark.parametrize("backend", ["exact", "enumerate"])
-@pytest.mark.parametrize("seed", [1, 5, 8])
+@pytest.mark.parametrize("seed", range(600, 660))
+def test_branch_and_bound(seed, monkeypatch):
+    def refuse(*_, **__):
+        raise ppl.TooLarge("as if summing first did not fit")
+
+    case = RandomModel(seed)
+    for name in case.names[1:]:
+        case.model = ppl.parse(f"{case.text}\nvar Summed : bool\nfeature 0.7: Summed or {name} > 0")
+        query = f"MAP({', '.join(case.names[: case.names.index(name)])})"
+        expected = numbers_in(case.model, query, backend="enumerate")
+        monkeypatch.setattr(maximum, "contraction_for", refuse)
+        assert_same(numbers_in(case.model, query, backend="exact"), expected, case.text)
+
+
+@pytest.mark.parametrize("seed", range(700, 740))
+def test_marginals_in_groups(seed, monkeypatch):
+    def split_always(*arguments):
+        return splitting.split_marginals(*arguments[:-1], budget=1e30)
+
+    monkeypatch.setattr(questions, "_WORTH_SPLITTING", 0)
+    monkeypatch.setattr(questions, "split_marginals", split_always)
+    check(RandomModel(seed))
+
+
+@pytest.mark.parametrize(
+    ("seed", "backend"), [(1, "exact"), (5, "exact"), (8, "exact"), (1, "enumerate")]
+)
 def test_jitted(seed, backend):
     check(RandomModel(seed, extreme=seed == 8), backend=backend, jit="always")
 

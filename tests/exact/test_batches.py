@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from ppl.backends.exact.draws import exact_draws
 
 import ppl
 from ppl.backends import (
@@ -13,7 +14,6 @@ from ppl.backends import (
     row_log_evidence,
     row_posteriors,
 )
-from ppl.backends.exact.draws import exact_draws
 from ppl.ir.parts import Table
 from ppl.ir.rows import Rows
 from ppl.language import parse_model, parse_query

@@ -4,10 +4,27 @@ import pytest
 
 import ppl
 
-NETWORKS = (
-    "alarm andes asia barley cancer child diabetes earthquake hepar2 insurance link mildew munin "
-    "munin1 pathfinder pigs sachs survey water"
-).split()
+NETWORKS = [
+    "alarm",
+    "andes",
+    "asia",
+    "barley",
+    "cancer",
+    "child",
+    "diabetes",
+    "earthquake",
+    "hepar2",
+    "insurance",
+    "link",
+    "mildew",
+    "munin",
+    "munin1",
+    "pathfinder",
+    "pigs",
+    "sachs",
+    "survey",
+    "water",
+]
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from ppl.backends.exact.draws import exact_draws
 from scipy.special import expit
 from scipy.stats import binom
 
 import ppl
 from ppl.backends import Options, exact
-from ppl.backends.exact.draws import exact_draws
 from ppl.language import parse_model, parse_query
 from ppl.network import problem_of
 from tests.exact.random_models import assert_same, numbers_in
@@ -42,6 +42,23 @@ def value(text, query, **options):
 )
 def test_functions_of_many_variables(more, query, expected):
     assert value(COINS + more, query) == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+def test_the_most_probable_of_many_noisy_causes():
+    causes = "for i in 1..60 { X[i]: i / 100 }\nleak: 0.01"
+    model = ppl.parse(COINS + f"var Y : bool\nY | X[1..60] ~ noisy_or(off: false) {{\n{causes}\n}}")
+    best = model.query("MAP(* | Y)", backend="exact").to_dict()
+    assert [name for name, level in best["assignment"].items() if level == "true"] == ["X[60]"]
+    evidence = 1 - 0.99 * np.prod(1 - np.arange(1, 61) / 1000)
+    assert best["probability"] == pytest.approx(0.1 * 0.9**59 * (1 - 0.99 * 0.4) / evidence)
+
+
+def test_all_marginals_where_unobserved_children_link_every_pair():
+    pairs = [(i, j) for i in range(1, 41) for j in range(1, i)]
+    children = "".join(f"var Y{i}_{j} : bool\nY{i}_{j} := X[{i}] or X[{j}]\n" for i, j in pairs)
+    found = ppl.parse(COINS + children).marginals({"Y2_1": True}, backend="exact")
+    assert found["Y40_39"]["true"] == pytest.approx(0.19)
+    assert found["Y40_1"]["true"] == pytest.approx(1 - 0.9 * (1 - 0.1 / 0.19))
 
 
 def test_a_result_outside_the_levels_is_found_among_many_variables():

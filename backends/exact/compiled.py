@@ -1,0 +1,101 @@
+"""Feeding evidence to a circuit, on NumPy until jitting has paid for itself."""
+
+import math
+import sys
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl.ir.operators import Array
+from ppl.ir.parts import Floats
+
+from ..protocol import Cost, Options
+from .circuit import Circuit
+from .circuit_numpy import LayeredCircuit
+from .given import Given
+
+if TYPE_CHECKING:
+    from .circuit_jax import JittedCircuit
+
+# In the units of a plan's work.
+_NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
+_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 15_000, 100, 1.2, 0.4
+_COMPILING, _IMPORTING_JAX = 6e7, 3e8
+
+
+class CompiledSums:
+    """A circuit and its executors. They answer None where the dense plan is faster or safer."""
+
+    def __init__(self, circuit: Circuit, dense_work: float, dense_row_work: float) -> None:
+        self.circuit = circuit
+        gates, layers = int(circuit.layers[-1]), len(circuit.layers)
+        self._dense_work, self._dense_row_work = dense_work, dense_row_work
+        self._numpy_work = _NUMPY_LAYER * layers + _NUMPY_GATE * gates
+        self._jitted_work = _JITTED_CALL + _JITTED_LAYER * layers + _JITTED_GATE * gates
+        self.cost = Cost(min(dense_work, self._numpy_work), 40.0 * gates)
+        self._layered: LayeredCircuit | None = None
+        self._jitted: dict[int, JittedCircuit] = {}  # by its lanes
+        self._forgone = 0.0  # the work that compiling would have saved so far
+
+    def covers(self, given: Given) -> bool:
+        known = self.circuit.spans.keys()
+        return known >= given.levels.keys() and known >= given.weights.keys() and not given.tables
+
+    def _wants_jit(self, saving: float, is_compiled: bool, options: Options) -> bool:
+        if options.jit != "auto":
+            return options.jit == "always"
+        self._forgone += max(saving, 0)
+        price = _COMPILING + (0 if "jax" in sys.modules else _IMPORTING_JAX)
+        return saving > 0 and (is_compiled or self._forgone > price)
+
+    def _jitted_with(self, lanes: int) -> "JittedCircuit":
+        if lanes not in self._jitted:
+            from .circuit_jax import JittedCircuit
+
+            self._jitted[lanes] = JittedCircuit(self.circuit, lanes)
+        return self._jitted[lanes]
+
+    def one(self, given: Given, options: Options) -> tuple[float, Floats] | None:
+        run: JittedCircuit | LayeredCircuit
+        if self._wants_jit(self.cost.work - self._jitted_work, 1 in self._jitted, options):
+            run = self._jitted_with(1)
+        elif self._numpy_work < self._dense_work:
+            run = self._layered = self._layered or LayeredCircuit(self.circuit)
+        else:
+            return None
+        inputs, log_scale = self._inputs(given, np.ones(self.circuit.inputs))
+        joints, totals = run(inputs)
+        if not (totals > self.circuit.floors).all():
+            return None
+        return sum(map(math.log, totals.tolist())) + log_scale, joints
+
+    def many(self, given: Given, options: Options) -> tuple[Floats, Floats] | None:
+        """The log total is NaN for a row that may have underflowed."""
+        saving = given.rows * (self._dense_row_work - _JITTED_ROW_GATE * self.circuit.layers[-1])
+        if not self._wants_jit(saving, any(lanes > 1 for lanes in self._jitted), options):
+            return None
+        from .circuit_jax import lanes_for
+
+        plain = all(each.dtype == bool for many in given.weights.values() for each in many)
+        blank = np.ones((self.circuit.inputs, given.rows), bool if plain else float)
+        inputs, log_scale = self._inputs(given, blank)
+        joints, totals = self._jitted_with(lanes_for(self.circuit, options.max_memory)).rows(inputs)
+        safe = np.where(totals > self.circuit.floors[:, None], totals, np.nan)
+        return np.log(safe).sum(axis=0) + log_scale, joints
+
+    def _inputs(self, given: Given, inputs: Array) -> tuple[Array, float]:
+        spans, log_scale = self.circuit.spans, self.circuit.log_scale + given.log_scale
+        for variable, level in given.levels.items():
+            start, end = spans[variable]
+            if given.rows:
+                inputs[start:end] = np.arange(end - start)[:, None] == level
+            else:
+                inputs[start:end] = 0
+                inputs[start + level] = 1
+        for variable, many in given.weights.items():
+            for weights in many:
+                if weights.dtype != bool and (top := weights.max()) > 0:
+                    weights, log_scale = weights / top, log_scale + math.log(top)
+                view = inputs[slice(*spans[variable])]
+                view *= weights[:, None] if weights.ndim < view.ndim else weights
+        return inputs, log_scale
