@@ -17,9 +17,10 @@ from ppl.ir.expressions import (
     Rank,
     SameLevel,
     Value,
+    walk,
 )
 from ppl.ir.model import ModelIR
-from ppl.ir.operators import Array, Namespace, apply_operator, nearly_equal
+from ppl.ir.operators import Array, Namespace, apply_decimal, apply_operator, nearly_equal
 from ppl.ir.variables import Variable
 
 
@@ -42,6 +43,8 @@ class Evaluator:
         match expression:
             case Number(value):
                 return xp.asarray(value, dtype=float)
+            case Apply("+" | "-" as operator, operands) if self._has_decimals(expression):
+                return apply_decimal(operator, [self(operand) for operand in operands], xp)
             case Apply(operator, operands):
                 return apply_operator(operator, [self(operand) for operand in operands], xp)
             case Value(name):
@@ -74,6 +77,23 @@ class Evaluator:
             positions = [among.positions.get(level, -1) for level in source.levels]
             return self.xp.asarray(positions)[self.state[source.name]]
         return position_of_number(self(outcome), among, self.xp)
+
+    def _has_decimals(self, expression: Expr) -> bool:
+        """Whether it reads only levels and constants, and may give other than whole numbers."""
+        numbers: list[float] = []
+        for node in walk([expression]):
+            match node:
+                case Member():
+                    return False
+                case Value(name):
+                    if not self.model.variable[name].is_discrete:
+                        return False
+                    numbers += self.model.variable[name].numbers or ()
+                case Number(value):
+                    numbers.append(value)
+                case Apply("/" | "^" | "exp" | "log" | "sqrt" | "logistic"):
+                    numbers.append(0.5)
+        return any(number % 1 for number in numbers)
 
     def _member(self, member: Member) -> Array:
         values = self.xp.asarray(self.state[member.parameter])

@@ -18,6 +18,8 @@ _FUNCTIONS = {"-": "subtract", "/": "divide", "^": "power", "neg": "negative"}
 
 # Numbers this close are equal, so that 0.1 + 0.2 = 0.3 holds.
 _RELATIVE_TOLERANCE = 1e-13
+_SUM_ERROR = 2.0**-51  # the most that rounding moves a sum, as a share of its terms' sizes
+_SUM_DIGITS = 13
 
 
 def apply_operator(operator: Operator, operands: Sequence[Array], xp: Namespace) -> Array:
@@ -38,6 +40,27 @@ def apply_operator(operator: Operator, operands: Sequence[Array], xp: Namespace)
         case "logistic":
             return xp.exp(-xp.logaddexp(0.0, -operands[0]))
     return getattr(xp, _FUNCTIONS.get(operator, operator))(*operands)
+
+
+def apply_decimal(operator: Operator, operands: Sequence[Array], xp: Namespace) -> Array:
+    """As `apply_operator`, but sums come out as on paper: 1 - 0.9 - 0.1 is 0.
+
+    When terms cancel, their rounding errors are large beside the result, and no later comparison
+    can tell them from a real difference. This has no useful derivative, so it is not for reals.
+    """
+    if operator == "-":
+        return _decimal_sum(operands[0], -operands[1], xp)
+    if operator == "+":
+        return reduce(lambda left, right: _decimal_sum(left, right, xp), operands)
+    return apply_operator(operator, operands, xp)
+
+
+def _decimal_sum(left: Array, right: Array, xp: Namespace) -> Array:
+    total, size = left + right, xp.abs(left) + xp.abs(right)
+    scale = xp.power(10.0, _SUM_DIGITS - xp.ceil(xp.log10(size + 1e-280)))
+    short = xp.round(total * scale) / scale
+    is_noise = (xp.abs(short - total) <= _SUM_ERROR * size) & (total != xp.round(total))
+    return xp.where(is_noise, short, total)
 
 
 def nearly_equal(left: Array, right: Array, xp: Namespace) -> Array:

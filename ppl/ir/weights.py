@@ -127,7 +127,8 @@ def tabulate(model: ModelIR, part: Part) -> Floats:
             logs = logs[..., 0, :] if logs.ndim > len(shape) else logs
         else:
             logs = log_weight(part, at)
-        return np.exp(np.broadcast_to(logs, shape), dtype=np.float64)
+        weights: Floats = np.exp(np.broadcast_to(logs, shape), dtype=np.float64)
+    return weights
 
 
 def _known(weight: Expr | Unknown) -> Expr:
@@ -169,7 +170,7 @@ def _binomial(n: Array, p: Array, child: Variable, xp: Namespace) -> Array:
     if xp is np:
         log_gamma: Array = np.vectorize(lambda x: math.lgamma(x) if x > 0 else math.nan, "d")
     else:
-        from jax.scipy.special import gammaln as log_gamma  # type: ignore[no-redef]
+        from jax.scipy.special import gammaln as log_gamma
     k = xp.asarray(child.numbers)
     possible = (k >= 0) & (k <= n) & (k == xp.round(k))
     k = xp.where(possible, k, 0.0)

@@ -32,7 +32,7 @@ class Potential:
     def weights(self) -> Floats:
         """Safe for a directed potential; a factor's weights may overflow, so use `logs`."""
         if self.form == "outcome":
-            return np.equal(self.values[..., None], np.arange(self.shape[-1])).astype(np.float64)
+            return np.asarray(self.values[..., None] == np.arange(self.shape[-1]), np.float64)
         return np.exp(self.values) if self.form == "logs" else self.values
 
     def logs(self) -> Floats:

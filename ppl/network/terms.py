@@ -11,7 +11,7 @@ from ppl.errors import TooLarge
 from ppl.ir.evaluate import Evaluator
 from ppl.ir.expressions import Apply, Expr, Let, Operator, variables_in
 from ppl.ir.model import ModelIR
-from ppl.ir.operators import apply_operator
+from ppl.ir.operators import apply_decimal
 from ppl.ir.parts import Floats
 from ppl.limits import MAX_TABLE_ENTRIES
 from ppl.network.network import Potential
@@ -123,7 +123,7 @@ class Builder:
         return self._named[id(term)][1]
 
     def _applied(self, operator: Operator, operands: list[Term]) -> Term:
-        function = partial(apply_operator, operator, xp=np)
+        function = partial(apply_decimal, operator, xp=np)
         if operator == "if" or len(operands) == 1:
             return self.combine(function, operands)
         result = operands[0]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.ir.expressions import Apply, Expr, InLevels, Number, Operator
-from ppl.ir.operators import apply_operator
+from ppl.ir.operators import apply_decimal
 from ppl.ir.variables import Variable
 
 TRUE, FALSE = Number(1.0), Number(0.0)
@@ -25,14 +25,14 @@ def apply(operator: Operator, operands: Sequence[Expr]) -> Expr:
                 return operands[0]
         return Apply(operator, tuple(operands))
     # The commonest come first, since indexes in loops must be quick.
-    if operator == "-":
-        return Number(complement(values[1]) if values[0] == 1 else values[0] - values[1])
-    if operator == "+" and len(values) == 2:
-        return Number(values[0] + values[1])
+    if operator == "-" and values[0] == 1:
+        return Number(complement(values[1]))
+    if operator in ("+", "-") and len(values) == 2 and all(v % 1 == 0 for v in values):
+        return Number(values[0] + values[1] if operator == "+" else values[0] - values[1])
     if operator == "*":
         return Number(math.prod(values))
     with np.errstate(all="ignore"):
-        return Number(float(apply_operator(operator, list(map(np.float64, values)), np)))
+        return Number(float(apply_decimal(operator, list(map(np.float64, values)), np)))
 
 
 def complement(chance: float) -> float:
