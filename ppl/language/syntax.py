@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from ppl.language.source import Span
@@ -90,7 +91,7 @@ class Rows(NamedTuple):
 
     start: int
     end: int
-    rows: list[Line]
+    rows: Iterable[Line]
     heading: Node | None = None
 
 

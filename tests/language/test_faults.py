@@ -204,3 +204,25 @@ def test_a_damaged_file_gives_a_model_or_located_faults(models):
             assert error.diagnostics
             assert all(fault.location for fault in error.diagnostics)
     assert refused > 150
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("for i in 3..1 { feature i: A = x }", "write 1..3"),
+        ("input X[1..3] : bool; query E(sum(X[3..1]))", "write 1..3"),
+        ("query P(A not in {x})", "not A in {a, b}"),
+        ("input N : 1..5; query P(N in 1..3)", "1 <= X and X <= 3"),
+        ("input N : 1..5; query P(N in {1..3})", "1 <= X and X <= 3"),
+        ("input T : bins(0, 1, 2); query P(T = [0,1))", "goes in quotes"),
+        ("input T : bins(0, 1, 2); query E(T)", '(T = "[0,1)")'),
+    ],
+)
+def test_habits_from_elsewhere_get_the_fix(text, words):
+    assert words in faults(f"{START}B ~ uniform\n{text}")[0].hint
+
+
+def test_a_fault_in_a_copied_table_is_placed_in_the_copy():
+    rows = "{\n  x: [0.1, 0.9]\n  y: x\n}\n"
+    (fault,) = faults(f"{START}var C : {{u, v}}\nB | A ~ {rows}C | A ~ {rows}")
+    assert str(fault).startswith("m.ppl:10:6: x is not a level of C")

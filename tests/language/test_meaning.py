@@ -217,3 +217,20 @@ def test_long_chains_cost_no_depth():
     assert len(model.distribution["a"].body.outcome.operands) == 3000
     assert len(model.distribution["b"].body.branches) == 1500
     assert model.parents("c") == ("x",)
+
+
+def test_copies_of_a_table_follow_their_own_levels_and_their_own_ends():
+    rows = '{\n  a: [0.1, 0.9]\n  b: "b"\n'
+    text = f"""input A : {{a, b}}; input B : {{b, a}}; input C : {{a, b, c}}
+        var W, X, Y, Z : {{a,
+            b}}
+        W | A ~ {rows}}}\nX | A ~ {rows}}}\nY | B ~ {rows}}}\nZ | C ~ {rows}  c: a\n}}"""
+    firsts = [table(text, child)[:, 0].tolist() for child in "WXYZ"]
+    assert firsts == [[0.1, 0], [0.1, 0], [0, 0.1], [0.1, 0, 1]]
+
+
+def test_quoted_labels_may_hold_the_signs_of_a_vector():
+    for last in ("c", "a,b", "a:b", "a: 0.5, b", " a"):
+        text = f"""input P : bool; var A : {{a, b, "{last}"}}
+            A | P ~ {{ true: ["{last}": 0.75, "b": 0.25]; false: "{last}" }}"""
+        assert table(text, "A").tolist() == [[0, 0, 1], [0, 0.25, 0.75]]

@@ -1,5 +1,7 @@
 """`noisy_or` and `noisy_max`."""
 
+from collections.abc import Iterable
+
 from ppl.errors import nearest_hint
 from ppl.ir.bodies import Cause, NoisyMax, Unknown, Vector
 from ppl.ir.expressions import Number
@@ -16,7 +18,7 @@ from ppl.language.syntax import Call, Line, Name, Node, PlainRow, Row, is_word, 
 _KINDS = ("noisy_or", "noisy_max")
 
 
-def noisy_causes(reader: Reader, child: Variable, heading: Node, rows: list[Line]) -> NoisyMax:
+def noisy_causes(reader: Reader, child: Variable, heading: Node, rows: Iterable[Line]) -> NoisyMax:
     function = heading.function if isinstance(heading, Call) else heading
     if not isinstance(function, Name) or function.text not in _KINDS:
         text = reader.source.excerpt(function)

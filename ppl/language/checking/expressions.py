@@ -14,7 +14,7 @@ from ppl.language.checking.folding import FALSE, TRUE, among, apply, choose
 from ppl.language.checking.named import SIGNATURES
 from ppl.language.checking.scope import Pending, Scope, Symbol
 from ppl.language.parsing.builder import numerals_in
-from ppl.language.source import Fault
+from ppl.language.source import Fault, Span
 from ppl.language.spelling import member_name, number_text, quote_level, quote_name
 from ppl.language.syntax import Call, Chain, Form, Indexed, Name, Node, Numeral, Numerals, parts_of
 
@@ -77,6 +77,9 @@ class Reader:
 
     def extent(self, ends: Sequence[Node]) -> range:
         low, high = (self.whole(end, "the end of a range") for end in ends)
+        if high < low - 1 and all(type(end) is Numeral for end in ends):
+            at, hint = Span(ends[0].start, ends[1].end), f"Ranges count up: write {high}..{low}."
+            raise Fault(f"the range {low}..{high} is empty", at, hint)
         return range(low, high + 1)
 
     def condition(self, node: Node) -> Expr:
@@ -253,8 +256,8 @@ class Reader:
             return symbol
         if isinstance(symbol, Variable):
             if symbol.is_discrete and symbol.numbers is None:
-                name = quote_name(symbol.name)
-                hint = f"A comparison counts as 0 or 1: ({name} = {(*symbol.levels, 'level')[0]})."
+                name, level = quote_name(symbol.name), quote_level((*symbol.levels, "level")[0])
+                hint = f"A comparison counts as 0 or 1: ({name} = {level})."
                 raise Fault(f"the levels of {name} are not numbers", node, hint)
             return Value(symbol.name)
         if isinstance(symbol, Parameter):

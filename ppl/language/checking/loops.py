@@ -1,13 +1,13 @@
 """Runs `for` loops over statements or rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ppl.language.checking.expressions import Reader
 from ppl.language.source import Fault, Span
 from ppl.language.syntax import Line, Loop
 
 
-def unrolled(reader: Reader, lines: Sequence[Line]) -> Iterator[Line]:
+def unrolled(reader: Reader, lines: Iterable[Line]) -> Iterator[Line]:
     """Each line in turn, with `source.loop` set for it. A faulty loop comes as a bare span."""
     for line in lines:
         if type(line) is not Loop:

@@ -133,8 +133,8 @@ def _table(
     def read(node: Node) -> bodies.RowBody:
         return bodies.row_body(reader, child, node)
 
-    first = table.rows[0] if table.rows else None
-    if not listed and isinstance(first, Row | PlainRow) and not is_word(key_of(first)[0], "_"):
+    first = None if listed else next(iter(table.rows), None)
+    if isinstance(first, Row | PlainRow) and not is_word(key_of(first)[0], "_"):
         hint = "List the parents after |, or write one row, as in [yes: 0.3, no: 0.7]."
         raise Fault(f"{quote_name(child.name)} has rows, but no parents to pick one", table, hint)
     parents = tuple(parent.name for parent in listed)

@@ -68,12 +68,16 @@ def _plain_numbers(child: Variable, text: str) -> list[float] | None:
     cells = text.split(",")
     if ":" not in text:
         return list(map(float, cells)) if len(cells) == len(child.levels) else None
-    if '"' in text:
-        return None
     numbers, seen = [0.0] * len(child.levels), set()
     for cell in cells:
         label, _, number = cell.partition(":")
-        position = child.positions.get(label.strip())
+        label = label.strip()
+        if '"' in cell:
+            # A comma or colon inside quotes leaves an odd quote, or a number that has one.
+            if label.count('"') != 2 or '"' in number:
+                return None
+            label = label[1:-1]
+        position = child.positions.get(label)
         if position is None or position in seen or not number:
             return None
         seen.add(position)

@@ -1,12 +1,13 @@
 """Builds the syntax tree as the parser goes: one method for each rule of grammars/ppl.lark."""
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lark import Token
 
 from ppl.language import syntax
-from ppl.language.parsing.scanner import PLAIN_LEVEL
+from ppl.language.parsing.scanner import PLAIN_LEVEL, plain_rows
 from ppl.language.source import Span
 from ppl.language.spelling import unquote
 from ppl.language.syntax import Definition, Form, Line, Name, Node, Numeral, Numerals, PlainRow
@@ -65,6 +66,20 @@ def _plain(start: int, text: str) -> Node:
     return Numeral(start, end, text) if is_number else Name(start, end, text)
 
 
+def _plain_row(row: re.Match[str]) -> PlainRow:
+    return PlainRow(row.start(1), row.end(), row[1], _plain(row.start(2), row[2]))
+
+
+class _CopiedRows:
+    """The rows of a table whose text occurred before. They are seldom needed a second time."""
+
+    def __init__(self, first: re.Match[str]) -> None:
+        self._first = first
+
+    def __iter__(self) -> Iterator[PlainRow]:
+        return map(_plain_row, plain_rows(self._first.string, self._first.start()))
+
+
 def _span(children: Children) -> tuple[int, int]:
     first, last = children[0], children[-1]
     if type(last) is list:
@@ -81,7 +96,7 @@ def _lines(children: Children) -> list[Line]:
     """The statements or rows of a block, with each run of plain rows opened up."""
     lines: list[Line] = []
     for child in _nodes(children):
-        lines += child if type(child) is list else [child]
+        lines += child if type(child) in (list, _CopiedRows) else [child]
     return lines
 
 
@@ -134,17 +149,21 @@ class Builder:
         return syntax.Rows(*_span(children), children[1].rows, children[0])
 
     def table(self, children: Children) -> syntax.Rows:
-        return syntax.Rows(*_span(children), _lines(children))
+        is_copy = type(children[1]) is _CopiedRows
+        return syntax.Rows(*_span(children), children[1] if is_copy else _lines(children))
 
     def keyed_row(self, children: Children) -> Line:
         key, _, body = children
         return syntax.Row(key[0].start, body.end, key, body)
 
-    def plain_rows(self, children: Children) -> list[PlainRow]:
-        return [
-            PlainRow(row.start(1), row.end(), row[1], _plain(row.start(2), row[2]))
-            for row in children[0].value
-        ]
+    def plain_rows(self, children: Children) -> Iterable[PlainRow]:
+        run = children[0].value
+        return list(map(_plain_row, run)) if type(run) is list else _CopiedRows(run)
+
+    def plain_set(self, children: Children) -> Node:
+        whole = children[0].value
+        found = _PLAIN_LEVEL.finditer(whole.string, *whole.span())
+        return Form(whole.start(), whole.end(), "{}", [_plain(at.start(), at[0]) for at in found])
 
     def question(self, children: Children) -> Line:
         targets = children[2] if type(children[2]) is list else []

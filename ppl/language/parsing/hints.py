@@ -59,6 +59,12 @@ def _sign(slip: Slip) -> str:
         return "A comment starts with #."
     if token == "*" and last == "*":
         return "Write a power with ^."
+    if token == "not" and re.match(r"not\s+in\b", slip.code[slip.offset :]):
+        return "Put `not` first, as in not A in {a, b}."
+    if (token == ".." and slip.inside == "set") or (last == "in" and "{" in slip.accepted):
+        return "A set lists its members, as in {1, 2, 3}. For a span, write 1 <= X and X <= 3."
+    if token == ")" and re.search(r"\[[^][(),]+,[^][(),]+$", before):
+        return 'The name of a bin goes in quotes, as in "[0,12)". A number in the bin will do too.'
     if token == "?" and "+" in slip.accepted:
         return "Write a choice as: if condition then a else b."
     if token == "|" and (last == "|" or slip.inside == "list"):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lark import Token
 
@@ -29,9 +29,11 @@ _KEY_ENTRY = rf"(?:{PLAIN_LEVEL}|\{{(?:{PLAIN_LEVEL}(?:, ?+(?!\}})|(?=\}})))++\}
 _ENTRY = rf"\s*+(?:{PLAIN_LEVEL}:[ \t]*+)?+{NUMBER}\s*+"
 _PLAIN_ROW = re.compile(
     rf"(?:\s++|#.*+)*+((?:{_KEY_ENTRY}[ \t]*+(?:,[ \t]*+(?!:)|(?=:)))++):[ \t]*+"
-    rf"(\[(?:{_ENTRY}(?:,(?!\])|(?=\])))++\]|bernoulli\({NUMBER}\)|{NUMBER}|[^\W\d]\w*+)"
+    rf"(\[(?:{_ENTRY}(?:,(?!\])|(?=\])))++\]|bernoulli\({NUMBER}\)|{PLAIN_LEVEL})"
     r"(?=[ \t]*+[\n;}#])(?<!\bif)(?<!\bnot)"
 )
+_SET_LEVEL = rf"""(?:(?!(?:{"|".join(KEYWORDS)})\b)[a-zA-Z_][a-zA-Z0-9_]*+|{NUMBER}|"[^"\n]++")"""
+_PLAIN_SET = re.compile(rf"\{{\s*+{_SET_LEVEL}(?:,\s*+{_SET_LEVEL})*+\s*+\}}")
 _CONTINUATION = re.compile(r"(?:then|else)(?![\w.])")
 _UNFINISHED = frozenset((
     "", ";", "{", ",", ":", ":=", "~", "|", "..", "+", "-", "*", "/", "^", "=", "==", "!=",
@@ -39,6 +41,13 @@ _UNFINISHED = frozenset((
 ))  # fmt: skip
 BROKEN = "<broken>"  # as the previous word: nothing that follows can continue it
 _BEFORE_SET = frozenset((":", "in", ",", ";", "{"))
+_TABLE_END = "\n}"
+_MOST_ALIKE = (
+    32  # tables that share a first row, past which comparing would cost more than it saves
+)
+
+# All the rows of a run, or only the first if the rest are left until they are needed.
+Run: TypeAlias = list[re.Match[str]] | re.Match[str]
 
 
 class Bracket(NamedTuple):
@@ -46,6 +55,15 @@ class Bracket(NamedTuple):
 
     holds: str
     start: int
+
+
+def plain_rows(text: str, position: int) -> list[re.Match[str]]:
+    """The run of plain rows that starts here. Each match holds a key and a body."""
+    run = []
+    while row := _PLAIN_ROW.match(text, position):
+        run.append(row)
+        position = row.end()
+    return run
 
 
 class Scanner:
@@ -56,6 +74,7 @@ class Scanner:
         self.terminals = terminals  # the grammar's name for each keyword and sign
         self.one_line = one_line
         self.open: list[Bracket] = []
+        self._plain_tables: dict[str, list[str]] = {}  # by their first row
 
     def tokens(self, position: int, previous: str = "") -> Iterator[Token]:
         text, terminals, brackets = self.text, self.terminals, self.open
@@ -63,12 +82,9 @@ class Scanner:
         in_loop_heading = False
         while True:
             if inside == "rows" and previous in ";{" and (row := _PLAIN_ROW.match(text, position)):
-                run = [row]
-                while row := _PLAIN_ROW.match(text, run[-1].end()):
-                    run.append(row)
-                position, previous = run[-1].end(), "row"
-                token = Token("PLAIN_ROWS", "rows", run[0].start(1))
-                token.value = run  # each match holds a key and a body
+                token = Token("PLAIN_ROWS", "rows", row.start(1))
+                token.value, position = self._run_from(row, previous == "{")
+                previous = "row"
                 yield token
             match = _TOKEN.match(text, position)
             if match is None:
@@ -82,6 +98,13 @@ class Scanner:
                 if previous != BROKEN and (opens_block or _CONTINUATION.match(text, position)):
                     continue
                 word = ";"
+            elif word == "{" and previous == ":" and inside in ("", "loop"):
+                kind = terminals[word]
+                if levels := _PLAIN_SET.match(text, start):
+                    token = Token("PLAIN_SET", word, start)
+                    token.value, position, previous = levels, levels.end(), "}"
+                    yield token
+                    continue
             elif kind == "SIGN":
                 kind = "END" if word == ";" else terminals[word]
             elif kind == "NAME":
@@ -102,3 +125,16 @@ class Scanner:
                 brackets.pop()
                 inside = brackets[-1].holds if brackets else ""
             previous = word
+
+    def _run_from(self, first: re.Match[str], opens_table: bool) -> tuple[Run, int]:
+        """A run of plain rows and its end. A copy of an earlier table is passed over unread."""
+        text, start = self.text, first.start()
+        earlier = self._plain_tables.setdefault(first[0], []) if opens_table else []
+        for table in earlier:
+            if text.startswith(table, start):
+                return first, start + len(table) - len(_TABLE_END)
+        run = plain_rows(text, start)
+        end = run[-1].end()
+        if text.startswith(_TABLE_END, end) and len(earlier) < _MOST_ALIKE:
+            earlier.append(text[start : end + len(_TABLE_END)])
+        return run, end
