@@ -9,11 +9,21 @@ import numpy as np
 import pyagrum
 
 import ppl
-from benchmarks.harness import duration, heading, process, row, seconds, unzipped
+from benchmarks.harness import duration, heading, process, row, run_parts, seconds, unzipped
 
-REPEATED = "alarm insurance hepar2 pathfinder andes pigs water barley munin".split()
+REPEATED = [
+    "alarm",
+    "insurance",
+    "hepar2",
+    "pathfinder",
+    "andes",
+    "pigs",
+    "water",
+    "barley",
+    "munin",
+]
 BATCHED = {"alarm": 50_000, "insurance": 50_000, "hepar2": 50_000, "pathfinder": 5000, "pigs": 2000}
-WHOLE = "water pigs barley mildew diabetes munin".split()
+WHOLE = ["water", "pigs", "barley", "mildew", "diabetes", "munin"]
 WARM_UP, PEER_SECONDS = 2.5, 0.7
 
 PEER_PROCESS = """
@@ -121,10 +131,7 @@ def start_up(_):
 
 
 def main(words=()):
-    parts = {part.__name__: part for part in (repeated, batched, whole, start_up)}
-    for name in [word for word in words if word in parts] or parts:
-        parts[name]([word for word in words if word not in parts])
-        print()
+    run_parts((repeated, batched, whole, start_up), words)
 
 
 if __name__ == "__main__":

@@ -57,3 +57,11 @@ def heading(*titles: str) -> None:
 
 def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def run_parts(parts: Sequence[Callable[[list[str]], None]], words: Sequence[str]) -> None:
+    """Run the parts that the words name, or all. The other words name what they run on."""
+    named = {part.__name__: part for part in parts}
+    for name in [word for word in words if word in named] or named:
+        named[name]([word for word in words if word not in named])
+        print()

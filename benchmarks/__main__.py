@@ -1,0 +1,23 @@
+"""Every benchmark in turn, each in a process of its own."""
+
+import subprocess
+import sys
+
+BENCHMARKS = (
+    "exact",
+    "reach",
+    "loading",
+    "approximate",
+    "fitting",
+    "structure",
+    "classifiers",
+    "posteriors",
+)
+
+failed = []
+for name in BENCHMARKS:
+    print(f"## {name}\n", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+        failed.append(name)
+if failed:
+    sys.exit(f"These failed: {', '.join(failed)}")
