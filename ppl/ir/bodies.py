@@ -1,7 +1,7 @@
 """Bodies: the distribution of one child, as a function of its parents and parameters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ppl.ir.expressions import Expr, InLevels, Member, Outcome
@@ -23,6 +23,7 @@ class Vector:
     """One probability for each of the child's levels, in order."""
 
     entries: tuple[Expr, ...]
+    count: float | None = field(default=None, compare=False)  # rows of data, if it was fitted
 
 
 @dataclass(frozen=True)

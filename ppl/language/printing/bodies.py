@@ -32,7 +32,7 @@ from ppl.language.printing.expressions import (
 )
 from ppl.language.printing.layout import WIDTH, block, wrapped
 from ppl.language.printing.queries import claim_text
-from ppl.language.printing.tables import heading_text, key_lines
+from ppl.language.printing.tables import count_note, heading_text, key_lines
 from ppl.language.spelling import number_text, quote_level, quote_name
 
 
@@ -45,7 +45,7 @@ def conditional_text(model: ModelIR, part: Conditional) -> str:
         implied = tuple(dict.fromkeys(body.variables + used))
         listed = body.variables if implied == part.parents else part.parents
         starts = _keys(listed, body.variables, [key for key, _ in body.rows])
-        texts = (_body_text(model, levels, row, "    ") for _, row in body.rows)
+        texts = (_body_text(model, levels, row, "    ") + _note(row) for _, row in body.rows)
         lines = (f"{start} {text}" for start, text in zip(starts, texts, strict=True))
         return block(f"{heading_text(part.child, listed)} ~", lines)
     heading = heading_text(part.child, () if used == part.parents else part.parents)
@@ -69,6 +69,10 @@ def named_text(model: ModelIR, named: Named, levels: Sequence[str] = ()) -> str:
     if named.family in OVER_VECTORS:
         return f"{named.family}({_vector_text(model, levels, named.arguments)})"
     return f"{named.family}({', '.join(expression_text(model, one) for one in named.arguments)})"
+
+
+def _note(row: Body) -> str:
+    return f"  {count_note(row.count)}" if isinstance(row, Vector) and row.count is not None else ""
 
 
 def _keys(listed: Sequence[str], variables: Sequence[str], keys: Sequence[Key]) -> list[str]:

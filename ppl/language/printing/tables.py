@@ -37,7 +37,7 @@ def table_text(model: ModelIR, table: Table) -> str:
     counts = None if table.counts is None else np.reshape(table.counts, -1)
     heading = heading_text(table.child, table.parents)
     if not table.parents:
-        note = "" if counts is None else f"  {_count_note(float(counts[0]))}"
+        note = "" if counts is None else f"  {count_note(float(counts[0]))}"
         row = rows[0].tolist()
         if special := _special_row(row, levels):
             return f"{heading} ~ {special}{note}"
@@ -49,7 +49,7 @@ def table_text(model: ModelIR, table: Table) -> str:
     lines = [f"{start} {body}" for start, body in zip(starts, bodies, strict=True)]
     if counts is not None:
         width = min(max(map(len, lines)), WIDTH)
-        notes = map(_count_note, counts[picks].tolist())
+        notes = map(count_note, counts[picks].tolist())
         lines = [f"{line.ljust(width)}  {note}" for line, note in zip(lines, notes, strict=True)]
     comment = ["#".ljust(len(starts[0]) + 2) + header.replace("\n", " ")] if header else []
     return block(f"{heading} ~", comment + lines)
@@ -63,7 +63,7 @@ def factor_text(model: ModelIR, factor: TableFactor) -> str:
     return block(wrapped("factor ", names_text(factor.scope), ""), lines)
 
 
-def _count_note(count: float) -> str:
+def count_note(count: float) -> str:
     return f"# {number_text(round(count, 1))} row{'s' * (count != 1)}" if count else "# no rows"
 
 
