@@ -20,6 +20,7 @@ _FUNCTIONS = {"-": "subtract", "/": "divide", "^": "power", "neg": "negative"}
 _RELATIVE_TOLERANCE = 1e-13
 _SUM_ERROR = 2.0**-51  # the most that rounding moves a sum, as a share of its terms' sizes
 _SUM_DIGITS = 13
+EXACT_WHOLE = 2.0**53
 
 
 def apply_operator(operator: Operator, operands: Sequence[Array], xp: Namespace) -> Array:
@@ -65,7 +66,9 @@ def _decimal_sum(left: Array, right: Array, xp: Namespace) -> Array:
 
 def nearly_equal(left: Array, right: Array, xp: Namespace) -> Array:
     bound = _RELATIVE_TOLERANCE * xp.minimum(xp.abs(left), xp.abs(right))
-    return (left == right) | (xp.abs(left - right) <= bound)
+    gap = xp.abs(left - right)
+    # Whole numbers are exact up to 2^53, so two long ids or times stay apart.
+    return (left == right) | ((gap <= bound) & ((gap < 1) | (xp.abs(left) > EXACT_WHOLE)))
 
 
 def _compare(operator: str, left: Array, right: Array, xp: Namespace) -> Array:

@@ -70,7 +70,12 @@ def problem_of(model: ModelIR, query: Query) -> Problem:
     except TooLarge:
         fixed = {e.variable: e.level for e in evidence if e.level is not None} | forced
         network = _network_for(model, query, forced, fixed)
-        problem = _extended(model, network, compound, query.target, fixed)
+        try:
+            problem = _extended(model, network, compound, query.target, fixed)
+        except TooLarge as refusal:
+            hint = "Observe more of the variables that it reads, or give them fewer levels."
+            cause = f"an expression in the query takes too many values: {refusal}"
+            raise TooLarge(cause, hint=hint) from None
     targets = _targets(model, query, evidence, forced)
     every = (*evidence, *problem.evidence)
     return Problem(problem.network, every, targets, problem.event, problem.summands)

@@ -61,3 +61,14 @@ def test_beside_a_real_variable():
         X ~ uniform; A ~ [X, 0.1, 1 - X - 0.1]; R ~ normal(0, 1)
     """)
     assert model.query("P(A | R = 1)")["c"] == pytest.approx(0.05, abs=0.02)
+
+
+@pytest.mark.parametrize("digits", [14, 20])
+def test_long_whole_numbers_stay_apart(digits):
+    low = 10**digits + 1
+    model = ppl.parse(f"var A, B : {{{low}, {low + 1}}}; A ~ uniform; B ~ [0.1, 0.9]")
+    for copy in (model, ppl.parse(str(model))):
+        assert float(copy.query("P(A = B)")) == pytest.approx(0.5)
+        assert float(copy.query("P(A != B)")) == pytest.approx(0.5)
+    if digits < 16:
+        assert float(model.query("P(A < B)")) == pytest.approx(0.45)

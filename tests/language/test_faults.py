@@ -226,3 +226,8 @@ def test_a_fault_in_a_copied_table_is_placed_in_the_copy():
     rows = "{\n  x: [0.1, 0.9]\n  y: x\n}\n"
     (fault,) = faults(f"{START}var C : {{u, v}}\nB | A ~ {rows}C | A ~ {rows}")
     assert str(fault).startswith("m.ppl:10:6: x is not a level of C")
+
+
+@pytest.mark.parametrize("text", ["B | A = x ~ [0.1, 0.9]", "B | A ~ [[0.1, 0.9], [0.2, 0.8]]"])
+def test_other_ways_of_writing_a_table_are_shown_this_one(text):
+    assert "{ yes: [0.1, 0.9]; no: [0.2, 0.8] }" in faults(START + text)[0].hint

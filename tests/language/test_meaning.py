@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import ppl
 from ppl.ir.bodies import Cases, Named, NoisyMax, Simplex, Unknown
 from ppl.ir.expressions import Apply, InLevels, Let, Level, LevelOf, Member, Number, Value
 from ppl.ir.parts import Axis, CaseFactor, Conditional, Table, TableFactor
@@ -234,3 +235,10 @@ def test_quoted_labels_may_hold_the_signs_of_a_vector():
         text = f"""input P : bool; var A : {{a, b, "{last}"}}
             A | P ~ {{ true: ["{last}": 0.75, "b": 0.25]; false: "{last}" }}"""
         assert table(text, "A").tolist() == [[0, 0, 1], [0, 0.25, 0.75]]
+
+
+def test_a_feature_that_a_counter_makes_always_true_keeps_its_weight():
+    model = ppl.parse("var X[1..2] : bool; for i in 1..2 { feature 1.5: i = 1 or X[i] }")
+    expected = math.log(2 * math.exp(1.5) * (1 + math.exp(1.5)))
+    for copy in (model, ppl.parse(str(model))):
+        assert float(copy.query("logZ()")) == pytest.approx(expected)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from ppl.ir.expressions import Apply, Expr, InLevels, Number, Operator, Rank, SameLevel, Value
+from ppl.ir.operators import EXACT_WHOLE
 from ppl.ir.variables import Variable
 from ppl.language.checking.folding import among, apply, choose
 from ppl.language.checking.levels import levels_at, not_a_level, written_level
@@ -90,6 +91,8 @@ def _discrete(reader: Reader, sign: str, variable: Variable, right: Node) -> Exp
     other = reader.variable_at(ungrouped(right))
     if other and other.is_discrete and (variable.numbers is None or other.numbers is None):
         return _by_text(sign, variable, other, right)
+    if other and sign == "=" and _has_long_ids(variable) and _has_long_ids(other):
+        return SameLevel(variable.name, other.name)
     value = reader.number(right)
     if isinstance(value, Number) and (sign == "=" or variable.numbers is None):
         if variable.edges and sign != "=":
@@ -106,6 +109,12 @@ def _discrete(reader: Reader, sign: str, variable: Variable, right: Node) -> Exp
         message = f"the levels of {quote_name(variable.name)} are not numbers"
         raise Fault(message, right, "Compare it with one of its levels.")
     return Apply(cast(Operator, sign), (Value(variable.name), value))
+
+
+def _has_long_ids(variable: Variable) -> bool:
+    """Whether the levels are plain digits, some too many for a float to tell apart."""
+    is_long = any(number >= EXACT_WHOLE for number in variable.numbers or ())
+    return is_long and all(level.isdigit() and level[0] != "0" for level in variable.levels)
 
 
 def _with_level(sign: str, variable: Variable, level: str, at: Node) -> Expr:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 
 import numpy as np
 
@@ -22,13 +23,15 @@ from ppl.ir.variables import Variable
 from ppl.language.checking import bodies, coverage
 from ppl.language.checking.causes import noisy_causes
 from ppl.language.checking.expressions import Reader
-from ppl.language.checking.folding import FALSE, apply
+from ppl.language.checking.folding import FALSE, TRUE, among, apply
 from ppl.language.checking.tables import KeyedRows
 from ppl.language.parsing.builder import key_of
 from ppl.language.source import Fault, Span
 from ppl.language.spelling import number_text, quote_name
 from ppl.language.syntax import (
+    Chain,
     Definition,
+    Form,
     Indexed,
     Name,
     Node,
@@ -75,6 +78,9 @@ def factor(reader: Reader, statement: Weights) -> Factor | None:
         condition = apply("and", [reader.condition(n) for n in reader.spread(statement.over)])
         if condition == FALSE:
             return None
+        if condition == TRUE and (variable := _first_variable(reader, statement.over)):
+            # As for `i = j or Friends[i, j]` in a loop: its weight still counts in logZ.
+            condition = among(variable, variable.levels)
         feature = Feature(weight, condition, origin)
         if not feature.scope:
             raise Fault("this feature uses no variable", heading)
@@ -94,6 +100,22 @@ def factor(reader: Reader, statement: Weights) -> Factor | None:
         if rows.fits_array(1):
             return TableFactor(names, rows.array(numbers), origin)
     return CaseFactor(names, tuple(rows.keyed()), origin)
+
+
+def _first_variable(reader: Reader, nodes: list[Node]) -> Variable | None:
+    """The first `var` with levels that is named, even where a constant makes it needless."""
+    for node in nodes:
+        found = None
+        if isinstance(node, Chain):
+            found = _first_variable(reader, node.operands)
+        elif isinstance(node, Form):
+            found = _first_variable(reader, node.parts)
+        else:
+            with suppress(Fault):
+                found = reader.variable_at(node)
+        if found and found.levels and not found.is_input:
+            return found
+    return None
 
 
 def listed_parents(reader: Reader, statement: Definition) -> list[Variable]:

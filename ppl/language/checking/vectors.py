@@ -28,6 +28,9 @@ def entries(reader: Reader, variable: Variable, node: Node, absent: float = 0.0)
         hint = "Declare its levels, or leave the numbers to be learned with ?."
         raise Fault(f"the levels of {quote_name(variable.name)} are not known yet", node, hint)
     items = reader.items([node])
+    if nested := next(filter(is_vector, items), None):
+        hint = "Rows go in braces, each after its key, as in { yes: [0.1, 0.9]; no: [0.2, 0.8] }."
+        raise Fault("a list cannot hold other lists", nested, hint)
     pairs = [parts_of(item, ":") for item in items]
     if not any(pairs):
         _check_length(reader, variable, len(items), node)

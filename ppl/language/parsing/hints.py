@@ -110,6 +110,8 @@ def _statement(slip: Slip) -> str:
         if re.search(r"\)\s*[=~]", code):
             return "Give a distribution as in Start | Fuel ~ { Yes: [0.9, 0.1]; No: [0, 1] }."
         return f"In a file, a question starts with `query`: query {word}(...)."
+    if token == "=" and re.match(r"[^|~]+\|[^~]+~", code) and "~" in slip.accepted:
+        return "Give all the rows at once, as in B | A ~ { yes: [0.1, 0.9]; no: [0.2, 0.8] }."
     if "var" in slip.accepted:
         return "To continue a statement, end the line before with the operator or the comma."
     if word not in _FORMS and "~" in slip.accepted and "~" not in code:
