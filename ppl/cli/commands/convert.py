@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from ppl.cli.options import FILE
+from ppl.errors import PplError
 
 
 @click.command("convert")
@@ -18,4 +19,8 @@ def command(source: Path, destination: Path) -> None:
     """
     from ppl.formats import read_model, write_model
 
-    write_model(read_model(source), destination)
+    model = read_model(source)
+    if destination.exists() and source.exists() and destination.samefile(source):
+        hint = "Its comments and layout would be lost. Give OUT another name."
+        raise PplError(f"{destination} would be written over itself", hint=hint)
+    write_model(model, destination)

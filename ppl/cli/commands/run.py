@@ -1,5 +1,7 @@
 """`ppl run`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from ppl.cli import options
 from ppl.cli.data_options import data_options
 from ppl.cli.output import bar_fillings, progress_bar, show, show_json
 from ppl.display.answers import answer_text
+from ppl.errors import PplError
 from ppl.formats import read_model
 
 OWN_QUERIES = "\0"  # what a bare --query stands for; no argument can hold it
@@ -56,7 +59,7 @@ def command(
     queries = setting.queries([None if text == OWN_QUERIES else text for text in texts] or [None])
     objects = []
     for number, query in enumerate(queries):
-        with progress_bar() as progress:
+        with _naming(query.text if len(queries) > 1 else ""), progress_bar() as progress:
             watched = setting._replace(options=setting.options._replace(progress=progress))
             if compare:
                 from ppl.api import comparing
@@ -76,3 +79,16 @@ def command(
             warn_about(result)
     if as_json:
         show_json(objects)
+
+
+@contextmanager
+def _naming(query: str) -> Iterator[None]:
+    """Say which of several queries an error came from."""
+    try:
+        yield
+    except PplError as error:
+        if query:
+            *others, last = error.diagnostics
+            hint = f"{last.hint} The query was {query}.".strip()
+            error.diagnostics = (*others, last._replace(hint=hint))
+        raise

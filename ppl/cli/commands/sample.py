@@ -34,6 +34,7 @@ def command(
     from ppl.data import write_table
     from ppl.formats import read_model
 
+    condition = "\n, ".join(filter(str.strip, given))  # a line each, so a comment ends with its own
     with progress_bar() as progress:
         settings = options_from(**seeded(keywords), progress=progress if output else None)
-        write_table(sample_chunks(read_model(model), n, ", ".join(given), None, settings), output)
+        write_table(sample_chunks(read_model(model), n, condition, None, settings), output)
