@@ -181,12 +181,12 @@ def errors(names: list[str], memory: str) -> None:
             try:
                 case.timed(time_limit=0.01, **options)
                 result, seconds = case.timed(time_limit=SECONDS, **options)
-            except (ppl.TooLarge, ppl.InferenceError) as failure:
-                row(name, backend, type(failure).__name__, "", "", "")
+            except (ppl.TooLarge, ppl.InferenceError):
+                row(name, backend, "no answer", "", "", "")
                 continue
             peer = math.nan
             # It cannot read child, and on larger files it may overrun its time limit by minutes.
-            is_small = case.path.stat().st_size < 10_000 and len(case.model.variables) < 250
+            is_small = case.path.stat().st_size < 20_000 and len(case.model.variables) < 250
             if backend in PEERS and ".bif" in case.path.suffixes and is_small and name != "child":
                 peer = run_peer(case, backend, seconds)[0]
             cells = result.reliable, case.error(result), seconds, "" if math.isnan(peer) else peer

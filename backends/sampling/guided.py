@@ -35,7 +35,7 @@ def guided_source(small: Reduced, options: Options, most_entries: int = MOST_ENT
 
     if particles.log_total == -np.inf:
         raise NothingFits.at_all()
-    return Source(small, draw, width, particles.sweep.work(width), not particles.exact)
+    return Source(small, draw, width, particles.work(width), not particles.exact)
 
 
 def quick_total(problem: Problem, options: Options) -> Scalar:

@@ -17,7 +17,8 @@ from .sweeps import Lanes, Sweep
 
 MOST_ENTRIES = 2**23
 _BYTES_PER_ENTRY = 20  # the table, its packed copy, and messages on their way
-_MOST_CHECKPOINTS = 1000
+_MOST_CHECKPOINTS = 200  # at which the weights are looked at, each a trip out of the kernel
+_CHECKPOINT_WORK = 200_000
 
 
 class Particles:
@@ -30,6 +31,9 @@ class Particles:
         uneven = [at + 1 for at, update in enumerate(guide.updates) if len(update.tables) > 1]
         self.exact = guide.exact
         self._checkpoints = uneven[:: len(uneven) // _MOST_CHECKPOINTS + 1]
+
+    def work(self, width: int) -> float:
+        return self.sweep.work(width) + _CHECKPOINT_WORK * len(self._checkpoints)
 
     def draw(
         self,
