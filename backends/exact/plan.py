@@ -44,6 +44,10 @@ class Plan:
     work: float  # multiplications and entries moved, for each row
     peak: float  # entries held at once, for each row
 
+    @property
+    def products(self) -> float:
+        return float(min(sum(step.recipe.work for step in self.steps), 10**200))
+
     def run(
         self,
         algebra: Algebra[T],
@@ -72,7 +76,7 @@ class Plan:
 
 
 class Planner:
-    """Builds a plan: `eliminate` first, then ask for outputs, then `finish`."""
+    """Builds a plan: `eliminate` or `follow` first, then ask for outputs, then `finish`."""
 
     def __init__(self, sizes: Sequence[int], scopes: Sequence[Scope]) -> None:
         self.sizes = (*sizes, 1)
@@ -84,30 +88,26 @@ class Planner:
         self._consumer: dict[int, Step] = {}
         self._adjoints: dict[int, int | None] = {}
         self._holders: dict[int, list[int]] = {}
-        self._products: dict[int, int] = {}
+        self._users = Counter(variable for scope in scopes for variable in scope)
 
     def eliminate(self, order: Sequence[int], one_at_a_time: bool = False) -> None:
         """The forward pass. Variables go as soon as they can, unless a traceback follows."""
         rank = {variable: at for at, variable in enumerate(order)} | {ROW: len(order)}
         buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
-        users = Counter(variable for scope in self.scopes for variable in scope)
 
         def file(tensor: int) -> None:
             first = min(map(rank.__getitem__, self.scopes[tensor]), default=len(order))
             buckets[first].append(tensor)
 
         def join(tensors: Sequence[int], variable: int | None) -> int:
-            held = [each for tensor in tensors for each in self.scopes[tensor]]
-            users.subtract(held)
-            keep = {v for v in held if (v != variable if one_at_a_time else users[v] > 0)}
+            if not one_at_a_time:
+                return self._join(*tensors)
+            keep = {each for tensor in tensors for each in self.scopes[tensor]} - {variable}
             other = tensors[1] if len(tensors) > 1 else None
-            result = self._contract(other, tensors[0], keep, variable if one_at_a_time else None)
-            users.update(self.scopes[result])
-            return result
+            return self._contract(other, tensors[0], keep, variable)
 
-        for leaf, scope in enumerate(list(self.scopes)):
-            private = not one_at_a_time and any(users[v] == 1 and v != ROW for v in scope)
-            file(join([leaf], None) if private else leaf)
+        for leaf in range(self.leaves):
+            file(leaf if one_at_a_time else self._without_private(leaf))
         for variable, bucket in zip(order, buckets, strict=False):
             # Small tensors first; equal ones pair off, which keeps the tree shallow.
             heap = sorted((self.entries[tensor], tensor) for tensor in bucket)
@@ -116,8 +116,33 @@ class Planner:
                 heapq.heappush(heap, (self.entries[result], result))
             if heap:
                 file(join([tensor for _, tensor in heap], variable))
-        self.totals = buckets[-1]
+        self._end_forward_pass()
+
+    def follow(self, joins: Sequence[tuple[int, int]]) -> None:
+        """The forward pass along a given tree, whose joins are numbered on from the leaves."""
+        tensors = [self._without_private(leaf) for leaf in range(self.leaves)]
+        for one, other in joins:
+            tensors.append(self._join(tensors[one], tensors[other]))
+        self._end_forward_pass()
+
+    def _without_private(self, leaf: int) -> int:
+        has_private = any(self._users[v] == 1 and v != ROW for v in self.scopes[leaf])
+        return self._join(leaf) if has_private else leaf
+
+    def _join(self, one: int, other: int | None = None) -> int:
+        """Multiply, and sum out the variables that no other tensor has."""
+        users = self._users
+        held = self.scopes[one] + (() if other is None else self.scopes[other])
+        for variable in held:
+            users[variable] -= 1
+        result = self._contract(other, one, {each for each in held if users[each]}, None)
+        for variable in self.scopes[result]:
+            users[variable] += 1
+        return result
+
+    def _end_forward_pass(self) -> None:
         self._consumer = {t: s for s in self.steps for t in (s.small, s.large) if t is not None}
+        self.totals = [t for t in range(len(self.scopes)) if t not in self._consumer]
         self._adjoints = dict.fromkeys(self.totals)
         for tensor, scope in enumerate(self.scopes):
             for variable in scope:

@@ -9,12 +9,17 @@ from typing import NamedTuple
 from ppl.errors import TooLarge
 
 from ..protocol import Cost
+from .annealing import annealed_joins
 from .order import Scope, elimination_order
 from .plan import Plan, Planner
 from .steps import ROW, size_of
 
 STEP_OVERHEAD = 2000  # the work that takes as long as starting one step
 MAX_SLICED_WORK = 2e11  # some minutes; more is refused rather than sliced
+
+_WORK_PER_MOVE = 5000  # which keeps annealing to about a quarter of the run that it shortens
+_FEWEST_MOVES_PER_LEAF, _MOST_MOVES = 20, 1e6
+_HOPELESS = 1e15  # work that no better tree would bring within reach
 
 
 class Schedule(NamedTuple):
@@ -41,24 +46,38 @@ def schedule_for(
     static = [_without(scope, (ROW,)) for scope in scopes]
     order = elimination_order(sizes, static, traced or (), repeats).variables
     sliced: list[int] = []
-    whole = plan = _plan(sizes, scopes, outputs, order, traced is not None)
+
+    def planned(joins: list[tuple[int, int]] | None) -> Plan:
+        planner = Planner(sizes, [_without(scope, sliced) for scope in scopes])
+        if joins is None:
+            planner.eliminate(_without(order, sliced), one_at_a_time=traced is not None)
+        else:
+            planner.follow(joins)
+        left = [_without(scope, sliced) for scope in outputs]
+        joints = [planner.joint(scope) if scope else None for scope in left]
+        return planner.finish(joints, keep_all=traced is not None)
+
+    plan, joins = planned(None), None
+    moves = int(min((plan.work / _WORK_PER_MOVE + plan.leaves / 2) * repeats, _MOST_MOVES))
+    if traced is None and moves > _FEWEST_MOVES_PER_LEAF * plan.leaves and plan.work < _HOPELESS:
+        # A plan in steady use runs as a circuit or over rows, where no product comes cheap.
+        product_cost = 1 / 16 if repeats == 1 else 1
+        better = annealed_joins(plan, moves, product_cost)
+        plan, joins = min(
+            (plan, None),
+            (planned(better), better),
+            key=lambda each: each[0].work + product_cost * each[0].products,
+        )
+    whole = plan
     while True:
         work = size_of(sliced, sizes) * (plan.work + STEP_OVERHEAD * len(plan.steps))
-        if sliced and work > MAX_SLICED_WORK:
-            raise too_large(8 * whole.peak, max_memory)
-        if 8 * plan.peak <= max_memory:
+        if 8 * plan.peak <= max_memory and (not sliced or work <= MAX_SLICED_WORK):
             return Schedule(plan, tuple(sliced), Cost(work, 8 * plan.peak))
-        more = _worth_slicing(plan, max_memory / (8 * plan.peak), traced)
-        if not more or work > MAX_SLICED_WORK:
+        share = max_memory / (8 * plan.peak)
+        if work > MAX_SLICED_WORK or not (more := _worth_slicing(plan, share, traced)):
             raise too_large(8 * whole.peak, max_memory)
         sliced += more
-        plan = _plan(
-            sizes,
-            [_without(scope, sliced) for scope in scopes],
-            [_without(scope, sliced) for scope in outputs],
-            _without(order, sliced),
-            traced is not None,
-        )
+        plan = planned(joins)
 
 
 def too_large(needed: float, max_memory: int) -> TooLarge:
@@ -78,18 +97,6 @@ def _bytes(count: float) -> str:
 
 def _without(scope: Sequence[int], dropped: Collection[int]) -> Scope:
     return tuple(variable for variable in scope if variable not in dropped)
-
-
-def _plan(
-    sizes: Sequence[int],
-    scopes: Sequence[Scope],
-    outputs: Sequence[Scope],
-    order: Sequence[int],
-    traced: bool,
-) -> Plan:
-    planner = Planner(sizes, scopes)
-    planner.eliminate(order, one_at_a_time=traced)
-    return planner.finish([planner.joint(scope) if scope else None for scope in outputs], traced)
 
 
 def _worth_slicing(plan: Plan, share: float, allowed: Collection[int] | None) -> list[int]:

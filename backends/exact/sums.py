@@ -24,7 +24,7 @@ from .steps import size_of
 
 # In units of work, of which a core does about 300 million a second.
 _PLANNING_STEP = 15_000
-_BUILDING_STEP, _BUILDING_PRODUCT = 60_000, 10
+_BUILDING_STEP, _BUILDING_PRODUCT = 80_000, 20
 
 _MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
 _BYTES_PER_PRODUCT = 40  # while it is
@@ -77,7 +77,7 @@ class Sums:
             return answer
         log_total, joints = self._dense(given, options)
         self._calls += 1
-        if self._last and self._calls >= _MANY_REPEATS / 8:
+        if self._last and self._calls >= _MANY_REPEATS / 2:
             planning = 8 * _PLANNING_STEP * len(self._last.plan.steps)
             self._is_worth_replanning |= self._calls * self._last.plan.work > planning
         return float(log_total[0]), joints[:, 0]
@@ -160,7 +160,7 @@ class Sums:
 
 
 def _products(contraction: Contraction) -> float:
-    return math.inf if contraction.sliced else sum(s.recipe.work for s in contraction.plan.steps)
+    return math.inf if contraction.sliced else contraction.plan.products
 
 
 def _price_of(contraction: Contraction) -> float:

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from ppl.backends.exact import maximum, questions, splitting, sums
+from ppl.backends.exact import maximum, questions, schedule, splitting, sums
 
 import ppl
 from ppl.network import lowering, terms
@@ -39,6 +39,13 @@ def test_circuits(seed, monkeypatch):
     monkeypatch.setattr(sums, "_BUILDING_STEP", 0)
     monkeypatch.setattr(sums, "_BUILDING_PRODUCT", 0)
     check(RandomModel(seed, extreme=seed % 5 == 0), jit="never")
+
+
+@pytest.mark.parametrize("seed", range(800, 840))
+def test_annealed_trees(seed, monkeypatch):
+    monkeypatch.setattr(schedule, "_WORK_PER_MOVE", 1)
+    monkeypatch.setattr(schedule, "_FEWEST_MOVES_PER_LEAF", 0)
+    check(RandomModel(seed))
 
 
 @pytest.mark.parametrize("seed", range(600, 660))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from ppl.backends.exact import schedule
 from ppl.backends.exact.draws import exact_draws
 from scipy.special import expit
 from scipy.stats import binom
@@ -140,6 +141,30 @@ def test_a_memory_limit_costs_time_and_not_exactness(query):
     model = ppl.parse(text)
     found = numbers_in(model, query, backend="exact", max_memory=12_000)
     assert_same(found, numbers_in(model, query, backend="enumerate"), query)
+
+
+def test_an_annealed_tree_is_smaller_and_slices_to_the_same_answer(monkeypatch):
+    links = [
+        (f"S[{i},{j}]", f"S[{i % 7 + 1},{j}]", f"S[{i},{j % 7 + 1}]")
+        for i in range(1, 8)
+        for j in range(1, 8)
+    ]
+    features = [
+        f"feature {n / 30}: {a} = ({b})\nfeature 1: {a} or {c}" for n, (a, b, c) in enumerate(links)
+    ]
+    text = "\n".join(["var S[1..7, 1..7] : bool", *features])
+
+    def cost():
+        schedule.schedule_for.cache_clear()
+        ir = parse_model(text)
+        return exact.prepare(ir, parse_query(ir, "P(*)"), Options()).cost
+
+    before, expected = cost(), numbers_in(ppl.parse(text), "P(*)", backend="exact")
+    monkeypatch.setattr(schedule, "_WORK_PER_MOVE", 50)
+    after = cost()
+    assert after.memory < before.memory
+    found = numbers_in(ppl.parse(text), "P(*)", backend="exact", max_memory=int(after.memory / 2))
+    assert_same(found, expected, text)
 
 
 def test_draws_from_slices():
