@@ -46,14 +46,15 @@ def family_of(graph: Graph, with_trees: bool) -> Family:
     blanks = tuple(np.zeros([graph.sizes[at] for at in scope]) for scope in scopes)
     pieces = Graph(graph.sizes, graph.unary, scopes, blanks)
     roots: list[list[int]] = [[] for _ in range(blocks)]
-    for at, block in enumerate(block_of):
-        roots[block].append(at)
+    for at, its_block in enumerate(block_of):
+        roots[its_block].append(at)
     layers = [layers_of(pieces, each) for each in roots]
     layout = lay_out(pieces, [layer for each in layers for layer in each])
 
     first_piece = padded_length(len(graph.unary) + 1)
     piece_starts = first_piece + layout.entry_starts
     ordered = [scopes[piece] for piece in layout.order]
+    first_cell: dict[tuple[int, ...], int]
     first_cell = {(at,): int(start) for at, start in enumerate(graph.starts[:-1])}
     first_cell |= dict(zip(ordered, map(int, piece_starts), strict=False))
 
