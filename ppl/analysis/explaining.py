@@ -1,6 +1,5 @@
 """Puts an explanation together."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,48 +8,59 @@ from numpy.typing import NDArray
 
 from ppl.analysis import paths, shapley
 from ppl.analysis.explanation import Explanation
+from ppl.analysis.extremes import SMALLEST, Chance, chance_in, exact_chance
 from ppl.analysis.graph import Graph, Node, names_in
 from ppl.analysis.independence import listed
 from ppl.analysis.information import information
-from ppl.analysis.question import Question, event_text, question_of
+from ppl.analysis.question import Question, event_text, question_of, require_defined
 from ppl.analysis.restated import Restated, restate
-from ppl.analysis.sensitivity import sensitivities
+from ppl.analysis.routes import routes_to
+from ppl.analysis.sensitivity import Ranking, sensitivities
 from ppl.backends import (
     Answer,
     MarginalTables,
     Options,
-    Probability,
     answer,
     exact_cost,
     is_continuous,
     row_posteriors,
 )
-from ppl.errors import TooLarge
+from ppl.errors import ModelError, TooLarge
 from ppl.ir.expressions import Expr, InLevels
 from ppl.ir.model import ModelIR
-from ppl.ir.parts import Floats
+from ppl.ir.parts import Floats, has_unknowns
 from ppl.ir.queries import Event, Query
 
-MAX_FINDINGS = 500
+MAX_FINDINGS, MAX_FINDINGS_IF_CONTINUOUS = 500, 50
 EXACT_UP_TO = 12  # findings, all of whose subsets are tried
 EXACT_UP_TO_IF_CONTINUOUS = 6  # where each subset is a query of its own
 
 _FEWEST_ORDERS, _MOST_ORDERS = 32, 1000
 _WORK = 2e10  # operations to spend on sampled orders
-_PATHS = 2
 
 
 def explain(
     model: ModelIR, query: Query, costs: Mapping[str, float] | None, options: Options
 ) -> Explanation:
     question = question_of(model, query)
-    if len(question.clues) > MAX_FINDINGS:
-        raise TooLarge(f"At most {MAX_FINDINGS} findings can be explained at once.")
+    most = MAX_FINDINGS_IF_CONTINUOUS if is_continuous(model) else MAX_FINDINGS
+    if len(question.clues) > most:
+        raise TooLarge(f"At most {most} findings can be explained at once in this model.")
+    for part in filter(has_unknowns, model.parts):
+        fault = f"The model cannot be explained while it has a `?`, as for {part.scope[-1]}."
+        raise ModelError(
+            fault, hint="Fill it in with `ppl fit MODEL DATA`, and explain the result."
+        )
     # Asking the query as it stands raises whatever is wrong with it, in the usual words.
     if is_continuous(model):
         return _continuous(model, question, answer(model, query, "auto", options), options)
-    event = _event(model, question, answer(model, query, "exact", options))
-    return _discrete(model, question, event, costs, options)
+    try:
+        event = _event(model, question, answer(model, query, "exact", options))
+        require_defined(model, question, options)
+        return _discrete(model, question, event, costs, options)
+    except TooLarge as error:
+        hint = "An explanation is always exact. Raise --max-memory, or give fewer findings."
+        raise TooLarge([fault._replace(hint=hint) for fault in error.diagnostics]) from None
 
 
 def _discrete(
@@ -69,23 +79,36 @@ def _discrete(
     def posteriors(known: NDArray[np.bool_]) -> Floats:
         return row_posteriors(core.model, core.rows(known), options, [core.outcome]).probabilities
 
-    posterior = posteriors(np.ones((1, size), bool))[0]
+    prior, posterior = posteriors(np.repeat([[False], [True]], size, axis=1))
+    bare = question.query._replace(findings=question.inputs)
+    before = exact_chance(model, bare, event, float(prior[level]), options)
+    after = exact_chance(model, question.query, event, float(posterior[level]), options)
+    # Near 1, only the chance of the other outcomes has the digits to show a move.
+    is_mine = np.arange(len(prior)) == level
+    signs = is_mine - 1.0 if min(before.value, after.value) > 0.5 else is_mine * 1.0
+
+    def values(known: NDArray[np.bool_]) -> Floats:
+        return np.asarray(posteriors(known) @ signs)
+
     if size <= EXACT_UP_TO:
-        shares = shapley.exact_shares(lambda known: posteriors(known)[:, level], size)
+        shares = shapley.exact_shares(values, size)
     else:
         affordable = _WORK / (exact_cost(core.model).work * size)
         orders = options.samples or int(np.clip(affordable, _FEWEST_ORDERS, _MOST_ORDERS))
-        shares = shapley.sampled_shares(
-            lambda known: posteriors(known)[:, level], size, orders, options.seed
-        )
-    found = _moves(model, question, event, shares, float(posterior[level]))
-    notes, bits = [], {}
+        shares = shapley.sampled_shares(values, size, orders, options.seed)
+    found = _moves(model, question, event, shares, before, after)
+    notes, bits, ranking = [], {}, Ranking([], [])
+    if after.is_out_of_range:
+        notes.append(f"The answer is so near to certain that numbers below {SMALLEST} count as 0.")
     try:
         bits = _information(model, question, event, whole, posterior, options)
     except TooLarge:
         notes.append("What to observe next is left out: it would pass the memory limit.")
     worth = None if costs is None else _ranked({n: b / costs.get(n, 1) for n, b in bits.items()})
-    ranking = sensitivities(core, posterior, level, options)
+    try:
+        ranking = sensitivities(core, posterior, level, options)
+    except TooLarge:
+        notes.append("What it hinges on is left out: it would pass the memory limit.")
     if ranking.left_out:
         names = listed([", ".join(part.scope[-1:]) for part in ranking.left_out[:5]])
         notes.append(f"Tables that cannot be written out are not ranked, such as that of {names}.")
@@ -95,24 +118,26 @@ def _discrete(
         next_per_cost=worth,
         sensitivity=ranking.entries,
         warnings=notes,
+        _is_complete=not notes,
     )
 
 
 def _continuous(model: ModelIR, question: Question, full: Answer, options: Options) -> Explanation:
     event, keys = _event(model, question, full), list(question.clues)
     answers: dict[tuple[str, ...], Answer] = {}
+    planned = min(2 ** len(keys), (_FEWEST_ORDERS + 2) * len(keys) + 1)
 
-    def chance(row: NDArray[np.bool_]) -> float:
+    def chance(row: NDArray[np.bool_]) -> Chance:
         known = tuple(key for key, has in zip(keys, row, strict=True) if has)
         if known not in answers:
             asked = question.query._replace(target=Event(event), findings=question.given(known))
-            answers[known] = answer(model, asked, "auto", options)
-        estimate = answers[known].estimate
-        assert isinstance(estimate, Probability)
-        return math.exp(estimate.log_probability)
+            answers[known] = answer(model, asked, "auto", options._replace(progress=None))
+            if options.progress:
+                options.progress("Explaining", min(len(answers) / planned, 1.0))
+        return chance_in(answers[known])
 
     def values(known: NDArray[np.bool_]) -> Floats:
-        return np.array([chance(row) for row in known])
+        return np.array([chance(row).value for row in known])
 
     if len(keys) <= EXACT_UP_TO_IF_CONTINUOUS:
         shares = shapley.exact_shares(values, len(keys))
@@ -123,11 +148,13 @@ def _continuous(model: ModelIR, question: Question, full: Answer, options: Optio
     if noise:
         ordering = np.zeros(len(keys)) if shares.stderr is None else shares.stderr
         shares = shares._replace(stderr=np.hypot(ordering, noise))
-    found = _moves(model, question, event, shares, chance(np.ones(len(keys), bool)))
+    before, after = (chance(np.full(len(keys), has)) for has in (False, True))
+    found = _moves(model, question, event, shares, before, after)
     verdicts = {each.reliable for each in answers.values()}
     note = "What to observe next, and what the answer hinges on, are for discrete models only."
     return replace(
         found,
+        _is_complete=False,
         exact=found.exact and all(each.exact for each in answers.values()),
         reliable=False if False in verdicts else None if None in verdicts else found.reliable,
         warnings=[note, *dict.fromkeys(w for each in answers.values() for w in each.warnings)],
@@ -151,16 +178,22 @@ def _graph(model: ModelIR, question: Question, event: Expr) -> tuple[Graph, Node
 
 
 def _moves(
-    model: ModelIR, question: Question, event: Expr, found: shapley.Shares, probability: float
+    model: ModelIR,
+    question: Question,
+    event: Expr,
+    found: shapley.Shares,
+    before: Chance,
+    after: Chance,
 ) -> Explanation:
     """An explanation with only its first part: why the answer moved."""
     keys, query = list(question.clues), question.query
-    tidy = np.where(np.abs(found.shares) > 1e-14 * max(found.prior, probability), found.shares, 0)
+    scale = max(abs(found.start), abs(found.start + found.shares.sum()))
+    tidy = np.where(np.abs(found.shares) > 1e-14 * scale, found.shares, 0)
     shares = _ranked(dict(zip(keys, tidy.tolist(), strict=True)))
     graph, target = _graph(model, question, event)
     nodes = {key: [n for f in question.clues[key] for n in graph.nodes_for(f)] for key in keys}
     background = Graph(model, question.inputs, query.interventions).fixed
-    routes = {key: _routes(graph, nodes[key][0], target, background) for key in shares}
+    routes = {key: routes_to(graph, nodes[key][0], target, background) for key in shares}
     errors = None if found.stderr is None else dict(zip(keys, found.stderr.tolist(), strict=True))
     held = [f"do({name} = {value})" for name, value in query.interventions]
     held += [finding.text for finding in (*question.inputs, *model.observations[:3])]
@@ -168,8 +201,9 @@ def _moves(
     return Explanation(
         query=query.text,
         event=event_text(model, event),
-        prior=found.prior,
-        probability=probability,
+        prior=before.value,
+        probability=after.value,
+        log_probability=after.log,
         contributions=shares,
         stderr=errors and {key: errors[key] for key in shares},
         paths={key: [list(map(str, path)) for path in routes[key][0]] for key in shares},
@@ -182,37 +216,9 @@ def _moves(
         _findings={key: ", ".join(f.text for f in question.clues[key]) for key in shares},
         _routes={key: routes[key][1] for key in shares},
         _background=listed(held) if held else "",
+        _subject=question.variable or "the event",
+        _chances=(str(before), str(after)),
     )
-
-
-def _routes(
-    graph: Graph, source: Node, target: Node, background: set[Node]
-) -> tuple[list[paths.Path], list[str]]:
-    """The paths by which a finding reaches the target, and the same in words."""
-    if source == target:
-        return [(source,)], ["directly"]
-    known = graph.fixed - {source}
-    if target not in known:
-        found = paths.shortest_paths(graph, source, target, paths.opened_by(graph, known), _PATHS)
-        words: list[str] = []
-        for path in found.paths:
-            if len(path) <= len(found.paths[0]) + 1:
-                words.append(f"{'and ' * bool(words)}along {paths.path_text(graph, path)}")
-                words += (f"since {why}" for why in paths.openers(graph, path, known, "known")[:2])
-        if words:
-            return found.paths, words
-    # A finding that the others make redundant still has a share, for the orders where it is early.
-    above = graph.ancestors(known)
-
-    def in_some_order(node: Node, meets: bool) -> bool:
-        return node in above if meets else node not in background
-
-    for path in paths.shortest_paths(graph, source, target, in_some_order, 1).paths:
-        inner = [node for node, meets in paths.junctions(graph, path) if not meets]
-        screens = [node for node in (*inner, target) if node in known]
-        if target not in background and source not in background:
-            return [path], [f"along {paths.path_text(graph, path)}, until {screens[0]} is known"]
-    return [], ["no open path"]
 
 
 def _information(

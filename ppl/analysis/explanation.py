@@ -18,6 +18,7 @@ class Explanation:
     event: str
     prior: float
     probability: float
+    log_probability: float
     contributions: dict[str, float]  # by variable; they add up to the move
     stderr: dict[str, float] | None  # of the contributions, if they are sampled
     paths: dict[str, list[list[str]]]  # for each finding, the shortest that carry it to the target
@@ -30,6 +31,9 @@ class Explanation:
     _findings: dict[str, str] = field(default_factory=dict)  # in words, as are the routes
     _routes: dict[str, list[str]] = field(default_factory=dict)
     _background: str = ""
+    _subject: str = ""  # the variable or event that `next` informs about
+    _chances: tuple[str, str] = ("", "")  # the prior and the probability, however extreme
+    _is_complete: bool = True  # whether what `next` and `sensitivity` lack is really 0
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `ppl explain --json` prints."""

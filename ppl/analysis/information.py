@@ -9,7 +9,7 @@ from ppl.backends import Options, row_posteriors
 from ppl.ir.parts import Floats
 from ppl.ir.rows import Rows
 
-_ROUNDING = 1e-14  # bits
+_ROUNDING = 1e-11  # of the ratio of two probabilities
 
 
 def information(
@@ -22,8 +22,16 @@ def information(
     known = question.rows(np.ones((len(outcomes), len(question.cells)), bool))
     rows = Rows({**known.columns, question.outcome: outcomes}, len(outcomes))
     given = row_posteriors(question.model, rows, options, names).probabilities
-    joint = posterior[outcomes, None] * given
-    with np.errstate(all="ignore"):
-        terms = np.where(joint > 0, joint * np.log2(given / joint.sum(axis=0)), 0.0).sum(axis=0)
+    terms = posterior[outcomes] @ _divergence(given, posterior[outcomes] @ given) / np.log(2)
     bits = np.add.reduceat(terms, np.cumsum([0, *question.model.shape(names)[:-1]]))
-    return dict(zip(names, np.where(bits > _ROUNDING, bits, 0.0).tolist(), strict=True))
+    return dict(zip(names, bits.tolist(), strict=True))
+
+
+def _divergence(p: Floats, q: Floats) -> Floats:
+    """p log(p / q) - p + q. None is negative, so rounding in one cannot hide a rare outcome's."""
+    with np.errstate(all="ignore"):
+        excess = (p - q) / q
+        near = q * ((1 + excess) * np.log1p(excess) - excess)
+        far = np.where(p > 0, p * (np.log(p) - np.log(q)), 0.0) - p + q
+    differ = (q > 0) & (np.abs(excess) > _ROUNDING)
+    return np.where(differ, np.where(np.abs(excess) < 0.5, near, far), 0.0)

@@ -67,7 +67,8 @@ def shortest_paths(graph: Graph, start: Node, end: Node, passes: Passes, most: i
         *_, path, entered = heapq.heappop(heap)
         node, tried = path[-1], tried + 1
         if node == end:
-            paths.append(path)
+            # Two factors on the same variables give paths that would read alike.
+            paths += [path] * all(list(map(str, path)) != list(map(str, p)) for p in paths)
             continue
         for following, by_head in _steps(graph, node):
             if following in path or not (node == start or passes(node, entered and by_head)):

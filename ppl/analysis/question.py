@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ppl.analysis.graph import conjuncts, names_in
+from ppl.backends import Options, answer
 from ppl.errors import QueryError
 from ppl.ir.expressions import Expr, InLevels
 from ppl.ir.model import ModelIR
@@ -37,6 +38,20 @@ def question_of(model: ModelIR, query: Query) -> Question:
     return Question(query, clues, tuple(inputs), *_asked(model, query))
 
 
+def require_defined(model: ModelIR, question: Question, options: Options) -> None:
+    """One finding may rule out a 0/0 in the event or in another, but it will be taken away."""
+    claims = [finding.claim for findings in question.clues.values() for finding in findings]
+    for claim in (question.event, *claims):
+        if claim is None or isinstance(claim, InLevels | Likelihood | Measured):
+            continue
+        asked = question.query._replace(target=Event(claim), findings=question.inputs)
+        try:
+            answer(model, asked, "exact", options)
+        except QueryError as error:
+            fault = f"Without the other findings, {event_text(model, claim)} can be undefined."
+            raise QueryError(fault, hint=error.diagnostics[0].hint) from None
+
+
 def level_text(name: str, level: str) -> str:
     return f"{quote_name(name)} = {quote_level(level)}"
 
@@ -60,7 +75,7 @@ def _split(model: ModelIR, finding: Finding) -> list[Finding]:
 
 def _asked(model: ModelIR, query: Query) -> tuple[str | None, Expr | None]:
     match query.target:
-        case Event(InLevels(name, (_,)) as event) if len(model.variable[name].levels) == 2:
+        case Event(InLevels(name, (_,)) as event):
             return name, event
         case Event(event):
             return None, event

@@ -5,6 +5,7 @@ of the answer, and the point where another outcome overtakes (Castillo, Gutierre
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from ppl.analysis.question import level_text
 from ppl.analysis.restated import Restated
 from ppl.backends import Options, log_total_gradient
+from ppl.errors import TooLarge
 from ppl.ir.bodies import Cases, Certain, Choice, nested_bodies
 from ppl.ir.expressions import InLevels
 from ppl.ir.model import ModelIR
@@ -25,6 +27,7 @@ from ppl.ir.weights import tabulate
 MAX_TABULATED = 2**16  # entries of a structured part that is written out to be ranked
 
 _ROUNDING = 1e-12
+_BYTES = 64  # of working arrays, for each entry and outcome
 
 
 class Sensitivity(NamedTuple):
@@ -47,6 +50,10 @@ def sensitivities(question: Restated, posterior: Floats, level: int, options: Op
     model, weights, left_out = _as_tables(question)
     findings = question.findings() + tuple(Finding(InLevels(n, ("true",)), n) for n in weights)
     outcome = model.variable[question.outcome]
+    size = sum(p.probabilities.size for p in model.distributions if isinstance(p, Table))
+    if _BYTES * size * len(posterior) > options.max_memory:
+        raise TooLarge("The slopes of every outcome in every entry would pass the memory limit.")
+    scopes = Counter(frozenset(model.parents(name)) for name in weights)
     gradients = list(_gradients(model, findings, outcome, posterior, options))
     entries: list[Sensitivity] = []
     for name in gradients[0]:
@@ -70,6 +77,8 @@ def sensitivities(question: Restated, posterior: Floats, level: int, options: Op
         kept = np.flatnonzero(np.abs(slopes) > _ROUNDING * floor)
         flips, rivals = _flips(values.ravel()[kept], rates[:, kept], posterior, limit)
         texts = _entry_texts(model, scope, kept, is_factor=name in weights)
+        if name in weights and scopes[frozenset(scope)] > 1:
+            texts = iter([f"{text} in factor {int(name[2:]) + 1}" for text in texts])
         columns = values.ravel()[kept].tolist(), slopes[kept].tolist(), flips.tolist(), rivals
         for text, value, slope, flip, rival in zip(texts, *columns, strict=True):
             turn = (None, None) if math.isnan(flip) else (flip, outcome.levels[rival])

@@ -16,9 +16,9 @@ _ROWS_AT_ONCE = 8192
 
 
 class Shares(NamedTuple):
-    """The shares add up to the answer given all the findings, less the `prior` given none."""
+    """The shares add up to the value given all the findings, less the `start` given none."""
 
-    prior: float
+    start: float
     shares: Floats
     stderr: Floats | None = None
 
@@ -47,5 +47,10 @@ def sampled_shares(values: Values, size: int, orders: int, seed: int) -> Shares:
         worth = values(masks.reshape(-1, size)).reshape(*turns.shape[:2], size + 1)
         gains.append(np.take_along_axis(np.diff(worth), turns, axis=-1).mean(axis=1))
     every = np.concatenate(gains)
-    stderr = every.std(axis=0, ddof=1) / math.sqrt(pairs)
+    # Among many findings, one may count only when it is first or last, which few orders show.
+    # So the error allows for one more order, in which it has the larger of those two gains.
+    alone = np.eye(size, dtype=bool)
+    first, last = values(np.concatenate([alone, ~alone])).reshape(2, size)
+    unseen = np.maximum(np.abs(first - worth[0, 0, 0]), np.abs(worth[0, 0, -1] - last)) / pairs
+    stderr = np.hypot(every.std(axis=0, ddof=1) / math.sqrt(pairs), unseen)
     return Shares(float(worth[0, 0, 0]), every.mean(axis=0), stderr)

@@ -1,9 +1,10 @@
 """The methods of `Model` that say why."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from ppl.api.base import ModelBase, find_variable
 from ppl.api.conditions import Condition, read_query, with_condition
@@ -15,6 +16,8 @@ from ppl.ir.model import ModelIR
 if TYPE_CHECKING:
     from ppl.analysis.explanation import Explanation
     from ppl.analysis.independence import Independence
+
+Names: TypeAlias = str | Iterable[str] | None
 
 
 class Analysis(ModelBase):
@@ -41,16 +44,12 @@ class Analysis(ModelBase):
             warnings.warn(warning, category, stacklevel=2)
         return found
 
-    def independent(
-        self, first: str, second: str, given: str | Iterable[str] = ()
-    ) -> "Independence":
+    def independent(self, first: str, second: str, given: Names = ()) -> "Independence":
         """Whether the graph makes two variables independent given others: a truth with a reason."""
         from ppl.analysis.independence import independence
 
-        names = [given] if isinstance(given, str) else given
-        known = dict.fromkeys(find_node(self._ir, name) for name in names)
         pair = find_node(self._ir, first), find_node(self._ir, second)
-        return independence(self._ir, *pair, list(known))
+        return independence(self._ir, *pair, find_nodes(self._ir, given))
 
     def markov_blanket(self, variable: str) -> tuple[str, ...]:
         """The variables and `param`s given which this one is independent of all others."""
@@ -62,6 +61,20 @@ class Analysis(ModelBase):
 def find_node(model: ModelIR, name: object) -> str:
     """The name of a variable or a `param`, or a `QueryError`."""
     return str(name) if str(name) in model.parameter else find_variable(model, name).name
+
+
+def find_nodes(model: ModelIR, names: Names) -> list[str]:
+    found = []
+    for name in [names] if isinstance(names, str) else () if names is None else names:
+        try:
+            found.append(find_node(model, name))
+        except QueryError as error:
+            head = re.split("[=,]", str(name))[0].strip()
+            if head not in model.variable:
+                raise
+            hint = f"Give each variable by itself, as {head}, and with no level."
+            raise QueryError(error.diagnostics[0].message, hint=hint) from None
+    return list(dict.fromkeys(found))
 
 
 def _costs(model: ModelIR, costs: Mapping[str, float] | None) -> dict[str, float] | None:

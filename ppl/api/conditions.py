@@ -1,7 +1,7 @@
 """From query text and the `given` and `do` keywords to a checked `Query`."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ppl.api.base import find_variable
@@ -69,7 +69,7 @@ def _findings(model: ModelIR, values: Mapping[str, Any]) -> tuple[Finding, ...]:
     except AttributeError:
         fault = f"A condition is a dict of values by variable, or text, not {values!r}."
         raise QueryError(fault) from None
-    cache: dict[Hashable, Finding] = model.derived("findings", dict)
+    cache: dict[tuple[object, ...], Finding] = model.derived("findings", dict)
     findings = []
     for name, value in pairs:
         # Values are matched by their text, so True, 1 and 1.0 have keys of their own.

@@ -1,9 +1,9 @@
 """The methods of `Model` that show it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ppl.api.analysis import find_node
+from ppl.api.analysis import Names, find_node, find_nodes
 from ppl.api.asking import Setting, setting_for, warn_about
 from ppl.api.base import FilePath, ModelBase, find_variable
 from ppl.api.conditions import EVERYTHING, Condition, level_position, read_query, with_condition
@@ -31,7 +31,7 @@ class Notebook(ModelBase):
         *,
         do: Condition = None,
         output: FilePath | None = None,
-        around: str | Iterable[str] = (),
+        around: Names = (),
         max_nodes: int | None = None,
         backend: str = "auto",
         data: Any = None,
@@ -66,7 +66,7 @@ class Notebook(ModelBase):
         given: Mapping[str, Any] | None = None,
         *,
         do: Mapping[str, Any] | None = None,
-        around: str | Iterable[str] = (),
+        around: Names = (),
         max_nodes: int | None = None,
         backend: str = "auto",
         **options: Unpack[Keywords],
@@ -121,16 +121,13 @@ class Notebook(ModelBase):
             return None  # so the notebook shows the text
 
 
-def _view(
-    setting: Setting, query: Query | None, around: str | Iterable[str], max_nodes: int | None
-) -> "View":
+def _view(setting: Setting, query: Query | None, around: Names, max_nodes: int | None) -> "View":
     from ppl.display.extras import require
     from ppl.display.pictures.view import MAX_NODES, View
 
     require("pygraphviz")  # before any inference, which may be long
     most = None if max_nodes is None else whole_number("max_nodes", max_nodes, 1, MAX_NODES)
-    names = [around] if isinstance(around, str) else around
-    return View(setting, query, [find_node(setting.model, name) for name in names], most)
+    return View(setting, query, find_nodes(setting.model, around), most)
 
 
 def _levels(model: ModelIR, values: Mapping[str, Any] | None) -> dict[str, Any]:

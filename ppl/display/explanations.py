@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from ppl.display import markup
-from ppl.display.text import columns, inert, probability_text
+from ppl.display.text import columns, inert
 
 if TYPE_CHECKING:
     from ppl.analysis.explanation import Explanation
@@ -52,18 +52,15 @@ def _bar(fraction: float) -> markup.Markup:
 
 
 def _headline(found: "Explanation") -> str:
-    return f"{found.query}: the probability of {found.event} is {_chance(found.probability)}."
-
-
-def _chance(p: float) -> str:
-    return probability_text(min(p, 1.0) if p < 1 - 1e-14 else 1.0)
+    doubt = " UNRELIABLE: it failed its checks." * (found.reliable is False)
+    return f"{found.query}: the probability of {found.event} is {found._chances[1]}.{doubt}"
 
 
 def _sections(found: "Explanation", top: int) -> Iterator[Section]:
     yield _moves(found)
-    if found.next:
+    if any(found.next.values()) or (found.next and found._is_complete):
         yield _next(found, top)
-    if found.next or found.sensitivity:
+    if found.sensitivity or found._is_complete:
         yield _hinges(found, top)
 
 
@@ -76,7 +73,7 @@ def _moves(found: "Explanation") -> Section:
         rows += [["", "", route] for route in others]
         sizes += [share] * (1 + len(others))
     start = f"With only {found._background}" if found._background else "Before any finding"
-    summary = f"{start} it was {_chance(found.prior)}. Each finding's share of the move:"
+    summary = f"{start} it was {found._chances[0]}. Each finding's share of the move:"
     if not rows:
         summary = "There are no findings to move it."
     return Section("Why it moved", summary, [], rows, sizes)
@@ -89,9 +86,9 @@ def _next(found: "Explanation", top: int) -> Section:
     if found.next_per_cost:
         rows = [[*row, f"{worth[row[0]]:#.4g}"] for row in rows]
         head.append("per unit of cost")
-    summary = "The information that each is expected to give about the answer:"
+    summary = f"The information that each is expected to give about {found._subject}:"
     if not rows:
-        summary = "No one further observation would change the answer."
+        summary = "No other variable, observed alone, would change the answer."
     sizes = [worth[name] for name in useful[:top]]
     return Section("What to observe next", summary, head, rows, sizes, len(useful) - len(rows))
 
