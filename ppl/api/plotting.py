@@ -23,7 +23,7 @@ _HALVINGS, _FEWEST_SAMPLES = 5, 100
 def trace(result: Result[Any], names: Sequence[str]) -> Picture:
     draws, record = result.draws, result._record()
     if not draws:
-        hint = "Ask a sampler such as nuts, or plot how any sampler settles with model.convergence."
+        hint = "Ask gibbs or nuts for a variable, or plot any sampler with model.convergence."
         raise QueryError(f"The {result.backend} backend kept no draws for this query.", hint=hint)
     summaries = record.get("summary", {})
     chosen = [member for name in names for member in _members(name, list(draws))]
@@ -33,9 +33,11 @@ def trace(result: Result[Any], names: Sequence[str]) -> Picture:
         for name, summary in summaries.items()
         if None not in (summary.get("r_hat"), summary.get("ess"))
     }
+    captions |= dict.fromkeys(draws if result._has_batches else (), ": share of the sweeps")
     some = f", {len(chosen)} of {len(draws)} traces" * (len(chosen) < len(draws))
     title = f"{result.query} by {result.backend}: {verdict(record)}{some}"
-    return trace_plot(title, {name: draws[name] for name in chosen}, captions)
+    step = "batch of sweeps" if result._has_batches else "draw"
+    return trace_plot(title, {name: draws[name] for name in chosen}, captions, step)
 
 
 def convergence(setting: Setting, query: Query, backend: str) -> tuple[Picture, Result[Any]]:
@@ -68,7 +70,8 @@ def convergence(setting: Setting, query: Query, backend: str) -> tuple[Picture, 
 
 
 def _members(name: str, kept: list[str]) -> list[str]:
-    members = [name] if name in kept else [each for each in kept if each.startswith(f"{name}[")]
+    starts = f"{name}[", f"{name}="  # of a family's members, and of a variable's level
+    members = [name] if name in kept else [each for each in kept if each.startswith(starts)]
     if not members:
         raise QueryError(f"There are no draws of {name}.", hint=nearest_hint(name, kept, "names"))
     return members[:MAX_TRACES]

@@ -68,7 +68,10 @@ class Result(Generic[E]):
 
     @property
     def draws(self) -> dict[str, Floats]:
-        """The sampled values of each real unknown, as an array of chains by draws."""
+        """The sampled values of each real unknown, as an array of chains by draws.
+
+        From `gibbs`, how often a few chains were at a level, as `"Rain=true"`, in each batch.
+        """
         return dict(self._answer.draws)
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class Result(Generic[E]):
 
     def to_arviz(self) -> Any:
         """The draws, as the `posterior` group of the xarray `DataTree` that ArviZ works on."""
-        if not self._answer.draws:
+        if not self._answer.draws or self._has_batches:
             hint = "Draws come from sampling real unknowns, as the nuts backend does."
             raise QueryError(f"The {self.backend} backend kept no draws for this query.", hint=hint)
         try:
@@ -115,6 +118,11 @@ class Result(Generic[E]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (ModelIR(self._model.variables), self.query, self._answer)
+
+    @property
+    def _has_batches(self) -> bool:
+        """Whether `draws` holds means of batches, whose spread is not the posterior's."""
+        return self.backend == "gibbs"
 
     @property
     def _estimate(self) -> E:

@@ -42,6 +42,14 @@ def verdict(answer: Record) -> str:
     return "approximate, " + ("passed its checks" if answer["reliable"] else "nothing checked it")
 
 
+def method_of(answer: Record) -> str:
+    """The backend, and why its answer is approximate if its name says otherwise."""
+    name: str = answer["backend"]
+    if not answer["exact"] and "table_draws" in answer["diagnostics"]:
+        return f"sampling the gaps in the data, then {name}"
+    return name
+
+
 def number_of(answer: Record) -> str:
     """The one number of an event, a most probable state, an expectation or a log total."""
     if "value" in answer:
@@ -125,7 +133,7 @@ def _statistic(key: str, value: float | None) -> str:
 def _provenance(answer: Record) -> Iterator[str]:
     """Which backend ran, and for an approximation, why and how well."""
     judged = verdict(answer)
-    yield f"backend: {answer['backend']}" + f" ({judged})" * (judged != answer["backend"])
+    yield f"backend: {method_of(answer)}" + f" ({judged})" * (judged != answer["backend"])
     if answer["exact"]:
         return
     diagnostics = answer["diagnostics"]

@@ -37,7 +37,7 @@ def test_only_certainty_is_shown_as_certain(cards):
 
 def test_many_levels_are_summed_not_dropped(cards):
     model = ppl.parse("var Die : 1..20; Die ~ uniform")
-    assert cards(model.draw("P(Die)"))["Die"][-2:] == ["13 more", "65.0%"]
+    assert cards(model.draw("P(Die)"))["Die"][-2:] == ["the other 13", "65.0%"]
 
 
 def test_a_real_variable_has_a_density_where_its_mass_is(tmp_path, cards):

@@ -163,3 +163,27 @@ def test_the_lexer_knows_all_of_the_example_models(models):
         *((token.String, '"a ""#"" b"'), (token.Punctuation, ":"), (token.Number, "1")),
         *((token.Operator, ".."), (token.Number, "6"), (token.Comment.Single, "# if")),
     ]
+
+
+def test_gibbs_has_a_trace_which_is_not_passed_off_as_draws(car):
+    result = car.query("P(Fuel | Start = No)", backend="gibbs", samples=20_000, seed=1)
+    assert result.draws["Fuel=Yes"].mean() == pytest.approx(0.7068, abs=0.1)
+    assert "Fuel=Yes: share of the sweeps" in result.trace("Fuel")._repr_html_()
+    with pytest.raises(ppl.QueryError, match="no draws"):
+        result.to_arviz()
+
+
+def test_an_answer_from_data_with_gaps_does_not_start_with_exact(car):
+    rows = car.sample(40, seed=1)[["Fuel", "Start"]]
+    rows.loc[:5, "Fuel"] = None
+    model = ppl.parse("var Fuel, Start : {Yes, No}; Fuel ~ ?; Start | Fuel ~ ?")
+    text = repr(model.query("P(Fuel)", data=rows))
+    assert "backend: sampling the gaps in the data, then exact (approximate" in text
+
+
+def test_long_names_that_differ_in_the_middle_are_told_apart():
+    a, b = (f"{'a long start ' * 4}{middle}{' a long end' * 4}" for middle in ("cats", "dogs"))
+    model = ppl.parse(f'var "{a}", "{b}" : {{"{a}", "{b}"}}; "{a}" ~ uniform; "{b}" ~ uniform')
+    picture = ElementTree.fromstring(model.draw("P(*)")._repr_html_())
+    texts = [text.text for text in picture.iterfind(".//{*}text")]
+    assert [sum(word in text for text in texts) for word in ("cats", "dogs")] == [3, 3]

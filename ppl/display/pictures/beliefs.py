@@ -91,7 +91,7 @@ def _bars(levels: Sequence[str], now: Floats, before: Floats | None, most: int) 
         return tuple(bar(level, at, at) for at, level in enumerate(levels))
     order = np.argsort(-(now if before is None else now + before / 2), kind="stable").tolist()
     shown, rest = sorted(order[: most - 1]), order[most - 1 :]
-    return (*(bar(levels[at], at, at) for at in shown), bar(f"{len(rest):,} more", None, rest))
+    return (*(bar(levels[at], at, at) for at in shown), bar(f"the other {len(rest):,}", None, rest))
 
 
 def _density(

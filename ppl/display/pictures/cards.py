@@ -1,12 +1,20 @@
 """One node as SVG: a name and a badge, above bars, a density or intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ppl.display.markup import BLUE, FAINT, ORANGE, Markup, tag
 from ppl.display.pictures.layout import Size
-from ppl.display.pictures.lettering import SIZE, SMALL, label, length, shortened, to_scale
+from ppl.display.pictures.lettering import (
+    SIZE,
+    SMALL,
+    label,
+    length,
+    shortened,
+    to_scale,
+    told_apart,
+)
 from ppl.display.pictures.scene import Bar, Card, Density
 from ppl.ir.parts import Floats
 
@@ -21,10 +29,10 @@ _BADGES = {"target": BLUE, "observed": "#6b7078", "evidence": "#6b7078", "do": O
 class Drawing:
     """A card with its measurements. A roomy one has longer bars, and the prior as a number."""
 
-    def __init__(self, card: Card, is_roomy: bool, is_live: bool) -> None:
-        self.card, self._is_live = card, is_live
-        self._name = shortened(card.name, _NAME_ROOM * (1 + (card.kind == "finding")), bold=True)
-        self._labels = [shortened(row.label, _LABEL_ROOM) for row in card.bars or card.intervals]
+    def __init__(self, card: Card, name: str, is_roomy: bool, is_live: bool) -> None:
+        self.card, self._name, self._is_live = card, name, is_live
+        rows = card.bars or card.intervals
+        self._labels = told_apart([row.label for row in rows], _LABEL_ROOM * (1 + is_roomy))
         self._captions = [shortened(text, _CAPTION_ROOM, SMALL) for text in card.captions]
         self._bars_start = _PAD + max(map(length, self._labels), default=0) + _GAP
         has_prior = is_live or any(bar.prior is not None for bar in card.bars)
@@ -115,6 +123,15 @@ class Drawing:
             yield tag("rect", x=left, y=middle - 1, width=right - left, height=2, fill=BLUE)
             yield tag("circle", cx=centre, cy=middle, r=3, fill=BLUE)
             yield label(self._medians[at], self.width - _PAD, middle, text_anchor="end")
+
+
+def names_of(cards: Sequence[Card]) -> list[str]:
+    """What each card is headed with."""
+    names = told_apart([card.name for card in cards], _NAME_ROOM, bold=True)
+    return [
+        shortened(card.name, 2 * _NAME_ROOM, bold=True) if card.kind == "finding" else name
+        for card, name in zip(cards, names, strict=True)
+    ]
 
 
 def frame(card: Card, width: float, height: float) -> Iterator[Markup]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ppl.display.markup import BLUE, ORANGE, Markup, tag
-from ppl.display.pictures.cards import GREY, Drawing, frame
+from ppl.display.pictures.cards import GREY, Drawing, frame, names_of
 from ppl.display.pictures.layout import Curve, lay_out
 from ppl.display.pictures.lettering import SMALL, label, length, wrapped
 from ppl.display.pictures.picture import Picture
@@ -18,7 +18,8 @@ _ROOMY = 8  # cards
 
 
 def draw(scene: Scene, tables: Sequence[NodeTable] = ()) -> Picture:
-    drawings = [Drawing(card, len(scene.cards) <= _ROOMY, scene.is_live) for card in scene.cards]
+    named = zip(scene.cards, names_of(scene.cards), strict=True)
+    drawings = [Drawing(*each, len(scene.cards) <= _ROOMY, scene.is_live) for each in named]
     halos = [0.0 if card.kind == "factor" else _HALO for card in scene.cards]
     layout = lay_out(
         tuple((d.width + 2 * h, d.height + 2 * h) for d, h in zip(drawings, halos, strict=True)),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ FAMILY = "DejaVu Sans"
 FAMILIES = f"{FAMILY}, Verdana, Helvetica, Arial, sans-serif"
 SIZE, SMALL = 12, 10.5
 
+_CONTEXT = 6  # letters kept beside a difference
 _UNITS = 200  # the size at which text is measured
 _LAST_SURE_LETTER = 0x052F  # the font has Latin, Greek and Cyrillic in full
 
@@ -36,6 +38,25 @@ def shortened(text: str, room: float, size: float = SIZE, bold: bool = False) ->
     while keep > 1 and length(f"{text[:keep]}…{text[-keep:]}", size, bold) > room:
         keep -= 1
     return f"{text[:keep]}…{text[-keep:]}"
+
+
+def told_apart(texts: Sequence[str], room: float, bold: bool = False) -> list[str]:
+    """The texts shortened. Those that would then read alike show where they start to differ."""
+    short = [shortened(text, room, bold=bold) or '""' for text in texts]
+    alike: dict[str, set[str]] = {}
+    for text, brief in zip(texts, short, strict=True):
+        alike.setdefault(brief, set()).add(text)
+
+    def telling(text: str, rivals: set[str]) -> str:
+        at = max(len(commonprefix([text, rival])) for rival in rivals)  # noqa: RUF071
+        start, stop = max(at - _CONTEXT, 0), at + 2 * _CONTEXT
+        head = f"{text[:_CONTEXT]}…" if start > _CONTEXT else text[:start]
+        return head + text[start:stop] + "…" * (stop < len(text))
+
+    return [
+        telling(text, alike[brief] - {text}) if len(alike[brief]) > 1 else brief
+        for text, brief in zip(texts, short, strict=True)
+    ]
 
 
 def wrapped(text: str, room: float, size: float, bold: bool = False, most: int = 4) -> list[str]:

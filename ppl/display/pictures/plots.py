@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -43,7 +44,9 @@ class Course(NamedTuple):
     exact: float | None
 
 
-def trace_plot(title: str, draws: Mapping[str, Floats], captions: Mapping[str, str]) -> Picture:
+def trace_plot(
+    title: str, draws: Mapping[str, Floats], captions: Mapping[str, str], step: str
+) -> Picture:
     """For each name, every chain's draws, and beside them its running mean."""
 
     def fill(figure: Any) -> None:
@@ -58,7 +61,7 @@ def trace_plot(title: str, draws: Mapping[str, Floats], captions: Mapping[str, s
             trace.set_title(_short(name, 170) + captions.get(name, ""))
             means.set_title("running mean")
         for axes in grid[-1]:
-            axes.set_xlabel("draw, in each chain")
+            axes.set_xlabel(f"{step}, in each chain")
 
     return _picture(title, 130 * len(draws) + 70, fill)
 
@@ -91,7 +94,8 @@ def _short(text: str, room: float) -> str:
 
 
 def _picture(title: str, height: int, fill: Callable[[Any], None]) -> Picture:
-    with require("matplotlib.style").context(["default", _STYLE]):
+    with require("matplotlib.style").context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
         figure = require("matplotlib.figure").Figure(
             (_WIDTH / 72, height / 72), layout="constrained"
         )

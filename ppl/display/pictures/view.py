@@ -9,7 +9,7 @@ from ppl.analysis.graph import Graph, Node, Tie, conjuncts, names_in
 from ppl.analysis.neighbourhood import neighbourhood, partners
 from ppl.api.asking import Setting
 from ppl.api.results import Result
-from ppl.display.answers import number_of, verdict
+from ppl.display.answers import method_of, number_of, verdict
 from ppl.display.pictures import beliefs
 from ppl.display.pictures.scene import Card, Link, Role, Scene
 from ppl.errors import PplError
@@ -64,8 +64,8 @@ class View:
         if query is not None:
             cards = self._with_beliefs(cards, query, backend, is_live)
             title = self._title(query, backend) + ", given the data" * bool(self.setting.source)
-            approximate = (result for result in self.results if not result.exact)
-            notes += dict.fromkeys(f"{r.backend}: {verdict(r._record())}." for r in approximate)
+            approximate = (result._record() for result in self.results if not result.exact)
+            notes += dict.fromkeys(f"{method_of(each)}: {verdict(each)}." for each in approximate)
             if not self.setting.source and (missing := self._missing_inputs(query)):
                 notes.append(f"Give {', '.join(missing)} to see what lies below.")
         if len(self.names) < self._total:
