@@ -86,7 +86,8 @@ class Chains:
         self._state = blank_state(reduced, self._width, scheme.sizes)
         self.starts = self._width
         self.trace: list[State] = []  # for each sweep after the first burn-in
-        self._traced = [reduced.row[variable] for variable in question.variables[:_TRACED]]
+        named = [at for at in question.variables if at < len(question.problem.network.names)]
+        self.traced = [at for at in named if reduced.row[at] not in reduced.fixed][:_TRACED]
         if scheme.moves:
             self._start(options.max_memory // 2)
         self._moving = scheme.sweep.work(self._width, 0, scheme.moves)
@@ -150,7 +151,7 @@ class Chains:
         question, sweep, reduced = self._question, self.scheme.sweep, self._reduced
         tally = Tally(question.sizes, self.count)
         ones, nothing, chains = np.ones(self._width), np.zeros(self._width), np.arange(self._width)
-        counts = np.zeros(self._width)
+        counts, traced = np.zeros(self._width), [reduced.row[at] for at in self.traced]
         with jax.enable_x64():
             lanes = self._lanes()
             for start in range(0, samples, self.count):
@@ -161,7 +162,7 @@ class Chains:
                 lanes = self._advance(lanes, sweep.stages, ones, counted)
                 counts += counted
                 if len(self.trace) < _LONGEST_TRACE:
-                    self.trace.append(np.asarray(lanes.state)[self._traced, :_TRACED])
+                    self.trace.append(np.asarray(lanes.state)[traced, :_TRACED])
                 if question.combined:
                     features = question.features(reduced, np.array(lanes.state)[:, :used])
                     tally.add(features, nothing[:used], chains[:used])

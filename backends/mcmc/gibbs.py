@@ -9,7 +9,7 @@ from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats
 from ppl.ir.queries import LogZ, Query
 
-from ..protocol import Answer, Job, MarginalTables, Options, Unsupported
+from ..protocol import Answer, Job, Options, Unsupported
 from ..sampling.accepting import accept, check_defined
 from ..sampling.budget import MOST_SAMPLES, Budget
 from ..sampling.question import Question
@@ -75,19 +75,17 @@ def _answer(model: ModelIR, question: Question, options: Options) -> Answer:
     answer = sampled_answer(
         "gibbs", run, _ADVICE, diagnostics | {"uncollapsed": chains.scheme.moved}
     )
-    if not isinstance(reading.estimate, MarginalTables):
-        return answer
-    return replace(answer, draws=_traces(model, reading.estimate, np.stack(chains.trace, axis=-1)))
+    return replace(answer, draws=_traces(model, chains.traced, np.stack(chains.trace, axis=-1)))
 
 
-def _traces(model: ModelIR, estimate: MarginalTables, levels: State) -> dict[str, Floats]:
-    """How often a few chains had a few variables at their likeliest level, in batches of sweeps."""
-    batches = np.array_split(levels, min(levels.shape[-1], _TRACE_POINTS), axis=-1)
+def _traces(model: ModelIR, traced: list[int], levels: State) -> dict[str, Floats]:
+    """How often a few chains had a few variables at their commonest level, in batches of sweeps."""
     traces = {}
-    for at, name in enumerate(list(estimate.probabilities)[: len(levels)]):
-        level = int(estimate.probabilities[name].argmax())
-        shares = [(batch[at] == level).mean(axis=-1) for batch in batches]
-        traces[f"{name}={model.variable[name].levels[level]}"] = np.stack(shares, axis=-1)
+    for at, own in zip(traced, levels, strict=True):
+        variable, level = model.variables[at], int(np.bincount(own.ravel()).argmax())
+        batches = np.array_split(own == level, min(own.shape[-1], _TRACE_POINTS), axis=-1)
+        shares = np.stack([batch.mean(axis=-1) for batch in batches], axis=-1)
+        traces[f"{variable.name}={variable.levels[level]}"] = shares
     return traces
 
 

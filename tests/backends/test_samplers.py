@@ -141,7 +141,7 @@ def test_progress_rises_and_an_interrupt_leaves_nothing_broken(backend):
 
     with pytest.raises(KeyboardInterrupt):
         backend.prepare(model, query, options._replace(progress=interrupt)).run()
-    assert backend.prepare(model, query, options).run() == first
+    assert backend.prepare(model, query, options).run().estimate == first.estimate
 
 
 @pytest.fixture(scope="module")
