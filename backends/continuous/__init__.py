@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from .choice import prepare
     from .fitting import fit_parameters
     from .row_queries import row_log_evidence, row_means, row_posteriors
-    from .simulation import draw_rows
+    from .simulation import draw_model, draw_rows
 
 __all__: Sequence[str] = [
+    "draw_model",
     "draw_rows",
     "fit_parameters",
     "prepare",
@@ -22,7 +23,12 @@ __all__: Sequence[str] = [
     "row_posteriors",
 ]
 
-_HOMES = {"prepare": "choice", "fit_parameters": "fitting", "draw_rows": "simulation"}
+_HOMES = {
+    "prepare": "choice",
+    "fit_parameters": "fitting",
+    "draw_model": "simulation",
+    "draw_rows": "simulation",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Answers from draws of the posterior over the parameters and real unknowns, by nuts or advi.
+"""Answers from draws of the posterior over the parameters and real unknowns.
 
 With data, the draws are made once and each query's new row is weighed against them. If its
 evidence moves the parameters too far for that, the row joins the data in a run of its own.
@@ -17,18 +17,22 @@ from ppl.ir.rows import Rows
 
 from ..mcmc.diagnostics import MAX_R_HAT, effective_size, r_hat
 from ..protocol import Answer, Cost, Job, MarginalTables, Options, Unsupported
+from . import prior_weighting
 from .block import Block
 from .completion import complete
+from .counts import check_affordable, cramped_counts, ranges_of, widened, with_room_to_start
 from .default_priors import with_default_priors
 from .hidden_rows import HiddenRows
 from .importance import needs_normaliser
 from .labels import label_warning, switching_variables
 from .posterior import Draws, Point, Posterior
 from .priors import IMPROPER, improper, with_hyperparameters
+from .randomness import generator
 from .rowsets import RowSet, rowsets_of
 from .scene import Scene, claim_scope, scene_of
 from .starts import starting_points
 from .targets import wanted_by
+from .weighted import listed
 
 _USUAL_DRAWS = 10_000
 _MIN_SHARE_KEPT = 0.2  # of the draws, after weighing them by a query's evidence
@@ -42,9 +46,10 @@ def prepare(backend: str, model: ModelIR, query: Query, options: Options) -> Job
 
 def posterior_of(model: ModelIR, rowsets: list[RowSet], options: Options) -> Posterior:
     """The posterior of these rows, if it fits in memory."""
+    posterior = Posterior(model, rowsets)
+    check_affordable(posterior)
     for rowset in rowsets:
         rowset.block.check_size(options.max_memory)
-    posterior = Posterior(model, rowsets)
     if 32 * posterior.size * (options.samples or 4000) > options.max_memory:
         raise TooLarge(
             f"The draws of {posterior.size:,} unknowns do not fit in the memory limit.",
@@ -53,13 +58,29 @@ def posterior_of(model: ModelIR, rowsets: list[RowSet], options: Options) -> Pos
     return posterior
 
 
-def draw_posterior(backend: str, posterior: Posterior, options: Options) -> Draws:
+def draw_posterior(backend: str, posterior: Posterior, options: Options) -> tuple[Posterior, Draws]:
+    """The draws, and the posterior with as much room as its unknown counts turned out to need."""
+    posterior = with_room_to_start(posterior)
+    while cramped := cramped_counts(posterior, draws := _sample(backend, posterior, options)):
+        if (wider := widened(posterior, cramped)) is None:
+            complaint = (
+                f"The count {cramped[0]} may be above {ranges_of(posterior)[cramped[0]] - 1:,}, "
+                "which is as far as it could be summed. Make it `real`, or give it a tighter prior."
+            )
+            return posterior, draws._replace(complaints=(*draws.complaints, complaint))
+        posterior = wider
+    return posterior, draws
+
+
+def _sample(backend: str, posterior: Posterior, options: Options) -> Draws:
     if not posterior.size:  # everything that is left can be drawn directly
         starting_points(posterior, 1, np.random.default_rng(0))
         logs = np.zeros((4, -(-(options.samples or _USUAL_DRAWS) // 4)))
         values = posterior.unpack(np.zeros(0), posterior.uncentred())[0].values
         values = {key: np.broadcast_to(v, logs.shape + v.shape) for key, v in values.items()}
         return Draws(Point(values, {}), logs, False, (), {"drawn_directly": True})
+    if backend == "weighting":
+        return prior_weighting.sample(posterior, options)
     if backend == "advi":
         from ..variational import advi_fit
 
@@ -79,7 +100,7 @@ def mixing_complaints(draws: Draws) -> list[str]:
 class _Problem:
     def __init__(self, backend: str, model: ModelIR, query: Query, options: Options) -> None:
         self.backend, self.query, self.options = backend, query, options
-        self._kept: dict[object, Draws] = model.derived("latest draws", dict)
+        self._kept: dict[object, tuple[Posterior, Draws]] = model.derived("latest draws", dict)
         data = query.data
         self.model = model = model if data is None else with_default_priors(model, data)
         self.scene = scene_of(model, query.findings, query.interventions)
@@ -87,7 +108,8 @@ class _Problem:
         self._drop_needless_row()
         self.block = Block(self.scene, self.wanted.variables)
         self.block.check_densities()
-        self.data = [] if data is None else rowsets_of(scene_of(model, data=data))
+        self.rows = None if data is None else scene_of(model, data=data)
+        self.data = [] if self.rows is None else rowsets_of(self.rows)
         self.can_weigh = data is not None and not needs_normaliser(self.scene)
         self.has_evidence = self.scene.has_evidence or bool(self.scene.model.factors)
         if isinstance(query.target, LogZ) and not self.can_weigh:
@@ -97,6 +119,8 @@ class _Problem:
             if not (self.can_weigh and self.has_evidence):
                 raise unreached
             self.can_weigh, self.posterior = False, self._posterior(with_row=True)
+        if backend == "weighting":
+            prior_weighting.check(self.posterior, options)
         self.cost = Cost(
             1e5 * self.posterior.work, 64.0 * self.posterior.work + 1e5 * self.posterior.size
         )
@@ -105,7 +129,7 @@ class _Problem:
         with np.errstate(all="ignore"):
             if not (self.can_weigh and self.has_evidence) or isinstance(self.query.target, LogZ):
                 return self._answer(self.posterior)[0]
-            draws = self._draws(self.posterior)  # so that its errors are not taken for the row's
+            draws = self._draws(self.posterior)[1]  # so that its errors are not taken for the row's
             first = None
             with suppress(InferenceError):
                 first, share = self._answer(self.posterior)
@@ -143,7 +167,7 @@ class _Problem:
                 return improper(parameter, QueryError)
         return None
 
-    def _draws(self, posterior: Posterior) -> Draws:
+    def _draws(self, posterior: Posterior) -> tuple[Posterior, Draws]:
         """The draws are kept, so that further questions about the same data cost little."""
         query, options = self.query, self.options
         has_row = len(posterior.rowsets) > len(self.data)
@@ -165,22 +189,22 @@ class _Problem:
 
     def _answer(self, posterior: Posterior) -> tuple[Answer, float]:
         """The answer, and the share of the draws that the row's evidence left in play."""
-        draws, target, wanted = self._draws(posterior), self.query.target, self.wanted
+        (posterior, draws), target, wanted = self._draws(posterior), self.query.target, self.wanted
         sample = complete(self.scene, wanted, posterior, draws, self.options)
         weighted = sample.weighted
-        notes = list(wanted.warnings) if self.query.data is None else []
+        notes = list(wanted.warnings) if self.rows is None else self._unlearned()
         estimate, arrays = sample.estimate(target, wanted), sample.draws(wanted)
-        if isinstance(estimate, MarginalTables):
+        if isinstance(estimate, MarginalTables) and self.rows is not None:
             names = self.model.variable if target == Marginals() else wanted.variables
-            rows = HiddenRows(posterior, draws, names)
-            tables, errors = rows.tables(weighted)
-            summary = {name: weighted.summary(name, v) for name, v in rows.numbers().items()}
+            random = generator(self.options.seed, "empty cells")
+            rows = HiddenRows(self.rows, posterior, draws, names, random)
+            cells, cell_draws = rows.report(weighted)
             estimate = MarginalTables(
-                {**estimate.probabilities, **tables},
-                {**(estimate.stderr or {}), **errors},
-                {**estimate.summary, **summary},
+                {**estimate.probabilities, **cells.probabilities},
+                {**(estimate.stderr or {}), **(cells.stderr or {})},
+                {**estimate.summary, **cells.summary},
             )
-            arrays |= {name: weighted.draws(values) for name, values in rows.numbers().items()}
+            arrays |= cell_draws
             notes += rows.notes
         complaints = mixing_complaints(draws) + weighted.complaints()
         if weighted.size < 100:
@@ -192,9 +216,21 @@ class _Problem:
             facts["left_out_for_want_of_inputs"] = list(wanted.left_out)
         if draws.is_markov:
             facts["log_density_ess"] = round(float(effective_size(draws.log_density)))
+        if ranges := ranges_of(posterior):
+            facts["counts_summed_to"] = {name: size - 1 for name, size in ranges.items()}
         warnings = (*complaints, *notes)
-        answer = Answer(estimate, self.backend, False, not complaints, warnings, facts, arrays)
+        # With no real unknown to move, the states were drawn directly.
+        method = self.backend if posterior.size else "forward" if weighted.is_even else "weighting"
+        answer = Answer(estimate, method, False, not complaints, warnings, facts, arrays)
         return answer, weighted.effective_steps / draws.log_density.size
+
+    def _unlearned(self) -> list[str]:
+        """A misspelt or empty column would otherwise pass off a prior as a posterior."""
+        read = [name for rowset in self.data for name in rowset.block.parameters]
+        asked = with_hyperparameters(self.model, (*self.wanted.parameters, *self.block.parameters))
+        learned = with_hyperparameters(self.model, read)
+        names = [parameter.name for parameter in asked if parameter not in learned]
+        return [f"No cell of the data depends on {listed(names)}."] if names else []
 
     def _mentions(self, names: list[str]) -> bool:
         """Whether the answer could change if these variables' levels were relabelled."""

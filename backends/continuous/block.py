@@ -32,8 +32,8 @@ class LogFactor(NamedTuple):
 class Block:
     """What is known, hidden or latent in a scene's rows, for the evidence and the wanted names.
 
-    `hidden` variables are discrete and summed out. `latent` ones are real or count, and need
-    values. A `formula` is worked out from its parents.
+    `hidden` variables are discrete, or counts with a range, and are summed out. `latent` ones are
+    real or count, and need values. A `formula` is worked out from its parents.
     """
 
     def __init__(self, scene: Scene, wanted: Iterable[str] = ()) -> None:
@@ -51,6 +51,8 @@ class Block:
                 self.hidden[name] = len(variable.levels)
             elif isinstance(part, Conditional) and is_formula(part.body):
                 self.formulas[name] = self.scope(part.parents)
+            elif name in scene.ranges:
+                self.hidden[name] = scene.ranges[name]
             else:
                 self.latent.append(name)
 
@@ -70,10 +72,13 @@ class Block:
         }
         return tuple(sorted(behind, key=self.model.position.__getitem__))
 
+    def shape(self, scope: Iterable[str]) -> tuple[int, ...]:
+        return tuple(self.hidden[name] for name in scope)
+
     def entries(self) -> int:
         """The size of all the factors of one row."""
         scopes = [*(part.scope for part in self.parts), *map(claim_scope, self.scene.claims)]
-        return sum(math.prod(self.model.shape(self.scope(scope))) for scope in scopes)
+        return sum(math.prod(self.shape(self.scope(scope))) for scope in scopes)
 
     def check_size(self, max_memory: int) -> None:
         if 64 * self.entries() * self.size > max_memory:
@@ -127,7 +132,8 @@ class Frame:
         state = dict(self.parameters)
         for name in names:
             if name in block.hidden:
-                levels = np.arange(block.hidden[name])[:, None]
+                kind = float if name in block.scene.ranges else int
+                levels = np.arange(block.hidden[name], dtype=kind)[:, None]
                 state[name] = aligned(levels, (name,), scope)
             else:
                 state[name] = aligned(self._value(name), block.formulas.get(name, ()), scope)
@@ -136,6 +142,9 @@ class Frame:
     def factor(self, part: Part) -> LogFactor:
         scope = self.block.scope(part.scope)
         logs = log_term(part, self.at(part.scope), self._active(part))
+        for name in scope:
+            if name in self.block.scene.ranges and name != getattr(part, "child", ""):
+                logs = xp.where(aligned(self._possible(name), (name,), scope), logs, 0.0)
         return LogFactor(scope, self._full(logs, scope), part)
 
     def factors(self) -> Iterator[LogFactor]:
@@ -187,6 +196,13 @@ class Frame:
         fresh._values = {n: v for n, v in self._values.items() if n not in self.block.formulas}
         return fresh
 
+    def _possible(self, count: str) -> Array:
+        """The values in a count's range that it can take. Others need not give valid arguments."""
+        part = self.block.model.distribution[count]
+        scope = self.block.scope(part.scope)
+        logs = self._full(log_term(part, self.at(part.scope), self._active(part)), scope)
+        return (logs > -np.inf).any(axis=tuple(at for at, n in enumerate(scope) if n != count))
+
     def _active(self, part: Part) -> Array:
         mask = self.block.needed.get(getattr(part, "child", ""), np.True_)
         return np.True_ if always(mask) else self._rows(mask)
@@ -217,7 +233,7 @@ class Frame:
 
     def _full(self, values: Array, scope: tuple[str, ...]) -> Array:
         rows = np.shape(values)[-1] if np.ndim(values) else 1
-        return xp.broadcast_to(values, (*self.block.model.shape(scope), rows))
+        return xp.broadcast_to(values, (*self.block.shape(scope), rows))
 
 
 def aligned(values: Array, own: tuple[str, ...], scope: tuple[str, ...]) -> Array:

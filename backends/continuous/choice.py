@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.errors import InferenceError, PplError, TooLarge
+from ppl.errors import InferenceError, PplError, QueryError, TooLarge
+from ppl.ir.expressions import Apply, Member, Number
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import has_unknowns
-from ppl.ir.queries import Query
+from ppl.ir.queries import Finding, Query
 
 from ..protocol import Answer, Job, Options, Unsupported
 from ..registry import is_continuous
@@ -31,25 +32,39 @@ def prepare(backend: str, model: ModelIR, query: Query, options: Options) -> Job
         require_complete(model)
         if backend in ("nuts", "advi") and not is_continuous(model):
             raise Unsupported(
-                f"{backend} moves real unknowns, and this model has none.", hint="Use auto."
+                f"{backend} moves real unknowns, and this model has none.",
+                hint="Use auto, or gibbs or meanfield for a discrete model.",
             )
     elif not model.parameters and not any(map(has_unknowns, model.parts)):
         job = prepare(backend, model, query._replace(data=None), options)
         note = "The data changes nothing, because the model has no `param` and no `?`."
         return job._replace(run=lambda: _with_warning(job.run(), note))
+    _refuse_exact_values((*model.observations, *query.findings))
     if backend == "auto":
         return _first_that_fits(_candidates(model, query), model, query, options, [])
     return _prepare_one(backend, model, query, options)
 
 
+def _refuse_exact_values(findings: Sequence[Finding]) -> None:
+    for claim, text in findings:
+        match claim:
+            case Apply("=", (Member(name), Number()) | (Number(), Member(name))):
+                raise QueryError(
+                    f"A param cannot be given an exact value, as in `{text}`.",
+                    hint=f"Give a range with < and >, or declare {name} as an input or a const.",
+                )
+
+
 def _prepare_one(backend: str, model: ModelIR, query: Query, options: Options) -> Job:
     with np.errstate(all="ignore"):
-        if backend in ("nuts", "advi"):
+        if backend in ("nuts", "advi") or (backend == "weighting" and query.data is not None):
             from . import bayes
 
             return bayes.prepare(backend, model, query, options)
         if query.data is not None:
-            raise Unsupported(f"{backend} cannot learn from data.", hint="Use auto, nuts or advi.")
+            raise Unsupported(
+                f"{backend} cannot learn from data.", hint="Use auto, nuts, advi or weighting."
+            )
         if backend == "exact":
             from . import closed_form
 

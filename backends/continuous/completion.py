@@ -42,7 +42,7 @@ def complete(
     else:
         columns = {name: cell.repeat(len(index)) for name, cell in scene.rows.columns.items()}
         columns |= {n: draws.point.values[own[0], n].ravel()[index] for n in inner.latent}
-        many = replace(scene, rows=Rows(columns, len(index)))
+        many = replace(scene, rows=Rows(columns, len(index)), ranges=inner.scene.ranges)
         if inner.hidden:
             logs = merged(Frame(Block(many), per_draw(parameters, index)).factors())
             columns = columns | draw_hidden(inner.hidden, logs, len(index), random)

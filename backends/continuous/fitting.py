@@ -31,9 +31,10 @@ def fit_parameters(model: ModelIR, rows: Rows, options: Options) -> ModelIR:
     model = with_default_priors(model, rows)
     with np.errstate(all="ignore"):
         posterior = posterior_of(model, rowsets_of(scene_of(model, data=rows)), options)
-        draws = draw_posterior("advi", posterior, options) if rows.size >= MANY_ROWS else None
-        if draws is None or draws.complaints:
-            draws = draw_posterior("nuts", posterior, options)
+        for backend in ("advi", "nuts") if rows.size >= MANY_ROWS else ("nuts",):
+            posterior, draws = draw_posterior(backend, posterior, options)
+            if not draws.complaints:
+                break
         for complaint in mixing_complaints(draws):
             warnings.warn(complaint, UnreliableWarning, stacklevel=2)
         values = Point(_representative(posterior, draws), {}).parameters

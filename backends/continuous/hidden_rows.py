@@ -7,11 +7,15 @@ import numpy as np
 from ppl.ir.operators import Array
 from ppl.ir.parts import Floats
 
+from ..protocol import MarginalTables
+from .imputation import Imputation
+from .laws import QUANTILES
 from .posterior import Draws, Posterior
+from .scene import Scene
 from .sums import beliefs, merged
-from .weighted import Weighted
+from .weighted import Weighted, listed
 
-MAX_REPORTED = {"real": 1000, "discrete": 10_000}  # cells of one variable
+MAX_REPORTED = {"real": 1000, "count": 1000, "discrete": 10_000}  # cells of one variable
 
 _MAX_DRAWS = 400  # over which memberships are averaged
 _WORK = 2e8
@@ -40,38 +44,60 @@ def memberships(posterior: Posterior, draws: Draws, index: int) -> dict[tuple[in
 
 
 class HiddenRows:
-    """The cells of these variables that bear on the data, named like `theta[3]` for row 3."""
+    """The unknown cells of these variables in the data, named like `theta[3]` for row 3."""
 
-    def __init__(self, posterior: Posterior, draws: Draws, names: Collection[str]) -> None:
+    def __init__(
+        self,
+        data: Scene,
+        posterior: Posterior,
+        draws: Draws,
+        names: Collection[str],
+        random: np.random.Generator,
+    ) -> None:
         self._posterior, self._draws = posterior, draws
         self._cells: dict[str, list[tuple[int, int, int]]] = {}  # row number, row set, position
-        self.notes = []
+        self._names, too_many = names, set()
         for name in names:
             cells = sorted(self._find(name))
             limit = MAX_REPORTED.get(posterior.model.variable[name].kind, 0)
             if len(cells) > limit:
-                self.notes.append(
-                    f"{name} is unknown in more than {limit:,} rows, which are not listed. "
-                    "Fit the model, and predict it."
-                )
+                too_many.add(name)
             elif cells:
                 self._cells[name] = cells
+        rest = Imputation(data, posterior, draws, [n for n in names if n not in too_many], random)
+        self._drawn = rest.cells  # by variable and row number: [chains, draws, 1]
+        for name, cells in self._cells.items():
+            for row, number, at in cells:
+                if (values := draws.point.values.get((number, name))) is not None:
+                    self._drawn[name, row] = values[..., at, None]
+        unlisted = [name for name in names if name in too_many or name in rest.skipped]
+        note = "{} is unknown in too many rows to list. Fit the model, and predict it."
+        self.notes = [note.format(listed(unlisted))] if unlisted else []
 
-    def numbers(self) -> dict[str, Floats]:
-        """Each real cell's values: [chains, draws, 1]."""
-        values = self._draws.point.values
-        return {
-            f"{name}[{row}]": values[number, name][..., at, None]
-            for name, cells in self._cells.items()
-            for row, number, at in cells
-            if (number, name) in values
-        }
+    def report(self, weighted: Weighted) -> tuple[MarginalTables, dict[str, Floats]]:
+        """Each cell's distribution, and the draws of the numbers."""
+        variable, summed = self._posterior.model.variable, self._summed(weighted)
+        order = {name: at for at, name in enumerate(self._names)}
+        tables, errors, summary, draws = {}, {}, {}, {}
+        for name, row in sorted([*summed, *self._drawn], key=lambda c: (order[c[0]], c[1])):
+            title, levels = f"{name}[{row}]", len(variable[name].levels)
+            if (values := self._drawn.get((name, row))) is None and levels:
+                tables[title], errors[title] = summed[name, row]
+            elif values is None:
+                summary[title] = _count_summary(summed[name, row][0])
+            elif levels:
+                tables[title], errors[title] = weighted.table(title, values, levels)
+            else:
+                summary[title] = weighted.summary(title, values)
+                draws[title] = weighted.draws(values)
+        return MarginalTables(tables, errors, summary), draws
 
-    def tables(self, weighted: Weighted) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        """Each discrete cell's probabilities, and their standard errors."""
-        names = [name for name in self._cells if self._posterior.model.variable[name].is_discrete]
+    def _summed(self, weighted: Weighted) -> dict[tuple[str, int], tuple[Floats, Floats]]:
+        """Each discrete or count cell's probabilities, and their standard errors."""
+        variable = self._posterior.model.variable
+        names = [name for name in self._cells if variable[name].kind != "real"]
         if not names:
-            return {}, {}
+            return {}
         picks = spread_draws(
             self._draws, int(np.clip(_WORK / self._posterior.work, 40, _MAX_DRAWS))
         )
@@ -83,13 +109,13 @@ class HiddenRows:
             for key, table in memberships(self._posterior, self._draws, index).items():
                 means[key] = means.get(key, 0.0) + weight * table
                 squares[key] = squares.get(key, 0.0) + weight * table**2
-        tables, errors = {}, {}
+        tables = {}
         for name in names:
             for row, number, at in self._cells[name]:
-                tables[f"{name}[{row}]"] = mean = means[number, name][:, at]
+                mean = means[number, name][:, at]
                 variance = (squares[number, name][:, at] - mean**2).clip(0)
-                errors[f"{name}[{row}]"] = np.sqrt(variance * (weights**2).sum())
-        return tables, errors
+                tables[name, row] = mean, np.sqrt(variance * (weights**2).sum())
+        return tables
 
     def _find(self, name: str) -> Iterator[tuple[int, int, int]]:
         for number, rowset in enumerate(self._posterior.rowsets):
@@ -101,3 +127,10 @@ class HiddenRows:
                 at = rowset.positions[is_open] if name in block.hidden else np.arange(is_open.sum())
                 rows = rowset.numbers[is_open]
                 yield from ((int(r), number, int(p)) for r, p in zip(rows, at, strict=True))
+
+
+def _count_summary(table: Floats) -> dict[str, float]:
+    values = np.arange(len(table))
+    mean = float(table @ values)
+    quantiles = {name: float(np.searchsorted(table.cumsum(), p)) for name, p in QUANTILES.items()}
+    return {"mean": mean, "sd": float(table @ (values - mean) ** 2) ** 0.5, **quantiles}

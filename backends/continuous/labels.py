@@ -15,6 +15,7 @@ def switching_variables(posterior: Posterior, draws: Draws) -> list[str]:
     blocks = [rowset.block for rowset in posterior.rowsets if rowset.block.scene.is_data]
     seen = {name for block in blocks for name in block.scene.filled}
     names = list(dict.fromkeys(n for block in blocks for n in block.hidden if n not in seen))
+    names = [name for name in names if posterior.model.variable[name].is_discrete]
     levels = {name: posterior.model.variable[name].levels for name in names}
     symmetric = {own for own in set(levels.values()) if _is_symmetric(posterior, draws, own)}
     if symmetric or not names or any(parameter.ordered for parameter in posterior.parameters):

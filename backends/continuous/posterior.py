@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ppl.ir.bodies import Body, Certain, Named, nested_bodies
-from ppl.ir.expressions import parameters_in, variables_in
+from ppl.ir.expressions import Apply, parameters_in, variables_in, walk
 from ppl.ir.model import ModelIR
 from ppl.ir.operators import Array
-from ppl.ir.parts import Conditional, Floats, Parameter
+from ppl.ir.parts import Conditional, Floats, Parameter, part_expressions
 
 from ..protocol import Unsupported
 from .arrays import always, traced_xp, xp
@@ -29,6 +29,8 @@ from .transforms import Centring, bounded, increasing, simplex
 
 MAX_DENSE = 256  # coordinates whose correlations are tracked in full
 _RESOLUTION = 1e-13
+_FOLDS = ("^", "abs", "min", "max")
+_HEAVY = ("cauchy", "student_t")
 SHARED = -1  # in place of a row set's number, for a parameter
 
 Key: TypeAlias = tuple[int, str]
@@ -88,6 +90,20 @@ class Posterior:
     @property
     def has_hidden(self) -> bool:
         return any(rowset.block.hidden for rowset in self.rowsets)
+
+    @property
+    def may_have_modes(self) -> bool:
+        """Whether there is a mixture, a fold such as `m^2`, or a likelihood with heavy tails."""
+        parts = [part for rowset in self.rowsets for part in rowset.block.parts]
+        nodes = walk([expression for part in parts for expression in part_expressions(part)])
+        latent = {name for rowset in self.rowsets for name in rowset.block.latent}
+        folds = (node for node in nodes if isinstance(node, Apply) and node.operator in _FOLDS)
+        bodies = (b for p in parts if isinstance(p, Conditional) for b in nested_bodies(p.body))
+        return (
+            self.has_hidden
+            or any(parameters_in(fold) or latent.intersection(variables_in(fold)) for fold in folds)
+            or any(isinstance(body, Named) and body.family in _HEAVY for body in bodies)
+        )
 
     def uncentred(self) -> Centring:
         return Centring(np.zeros(self.size), np.zeros(self.size))
@@ -222,9 +238,8 @@ def _latent_site(block: Block, name: str) -> tuple[tuple[int, ...], bool]:
     origin = part.origin if part else None
     if block.model.variable[name].kind == "count":
         raise Unsupported(
-            f"The count {name} is unknown and bears on the evidence, so gradients cannot move it.",
-            origin,
-            f"Declare a range such as `var {name} : 0..50`, or without data use weighting or smc.",
+            f"The count {name} is unknown, and has no distribution of its own.",
+            hint=f"Give it one, or declare a range such as `var {name} : 0..50`.",
         )
     if not isinstance(part, Conditional):
         return shape, False

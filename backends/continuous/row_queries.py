@@ -6,6 +6,7 @@ otherwise by weighting, with a warning.
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from ppl.errors import ModelError, PplWarning, TooLarge, UnreliableWarning
 from ppl.ir.model import ModelIR
 from ppl.ir.operators import Array
 from ppl.ir.parts import Floats
+from ppl.ir.queries import LogZ, Query
 from ppl.ir.rows import Rows
 
 from ..exact.rows import RowPosteriors
-from ..protocol import Options, Unsupported
+from ..protocol import Options, Scalar, Unsupported
+from . import closed_form
 from .arrays import log_sum
 from .block import Block
 from .default_priors import require_complete
@@ -51,6 +54,13 @@ def row_log_evidence(model: ModelIR, rows: Rows, options: Options) -> Floats:
         check_normaliser(Block(base.only_inputs()))
     if not any(variable.is_input for variable in model.variables):
         base = base.taking(np.arange(min(rows.size, 1)))
+        with suppress(Unsupported, TooLarge):
+            total = closed_form.prepare(model, Query(LogZ()), options).run().estimate
+            assert isinstance(total, Scalar)
+            return logs - total.value
+        # Every row shares this estimate, so its error grows with their number.
+        room = min(options.max_memory, _CHUNK_BYTES) // (8 * len(model.variables))
+        options = options._replace(samples=options.samples or max(room, _PARTICLES))
     with np.errstate(invalid="ignore"):
         return np.where(logs > -np.inf, logs - _ask(base, (), options).logs, -np.inf)
 

@@ -1,6 +1,7 @@
 """The blocks of rows whose weights multiply into a likelihood."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from .importance import needs_normaliser
 from .scene import Scene
 
 _WORTH_SORTING = 100_000  # rows with real cells, which seldom repeat
+_LEAST_RANGE = 32
 
 
 class RowSet(NamedTuple):
@@ -33,9 +35,10 @@ class RowSet(NamedTuple):
 
 def rowsets_of(scene: Scene, wanted: Iterable[str] = ()) -> list[RowSet]:
     """Rows that lack a discrete cell go apart, so that the others need not sum over it."""
+    scene = _with_ranges(scene)
     complete = np.ones(scene.rows.size, dtype=bool)
     for name, mask in scene.filled.items():
-        if scene.model.variable[name].is_discrete:
+        if scene.model.variable[name].is_discrete or name in scene.ranges:
             complete &= mask
     groups = [np.flatnonzero(mask) for mask in (complete, ~complete) if mask.any()]
     found = [_distinct(scene, group, tuple(wanted)) for group in groups]
@@ -54,14 +57,25 @@ def check_normaliser(block: Block) -> None:
         )
 
 
+def _with_ranges(scene: Scene) -> Scene:
+    """A first range for each unknown count, well past every count that was seen."""
+    model = scene.model
+    counts = [variable.name for variable in model.variables if variable.kind == "count"]
+    latent = Block(scene).latent if counts else []
+    largest = max((scene.cells(name).max(initial=0) for name in counts), default=0)
+    unknown = (name for name in counts if name in latent and name in model.distribution)
+    return replace(scene, ranges=dict.fromkeys(unknown, 2 * int(largest) + _LEAST_RANGE))
+
+
 def _distinct(scene: Scene, sources: Array, wanted: tuple[str, ...]) -> RowSet:
     """Rows that are alike are weighed once, unless each has latent values of its own."""
     scene = scene.taking(sources)
     block, size = Block(scene, wanted), len(sources)
+    scene = replace(scene, ranges={n: r for n, r in scene.ranges.items() if n in block.hidden})
     names = [name for name in block.needed if name in scene.filled]
     has_reals = any(scene.model.variable[name].kind == "real" for name in names)
     if block.latent or (has_reals and size > _WORTH_SORTING):
-        return RowSet(block, np.ones(size), scene.rows.numbers, np.arange(size))
+        return RowSet(Block(scene, wanted), np.ones(size), scene.rows.numbers, np.arange(size))
     codes = np.zeros(size, dtype=np.int64)
     for name in names:
         values, own = np.unique(scene.rows.columns[name], return_inverse=True)

@@ -1,7 +1,7 @@
 """Rows and the evidence that holds in each: a query's one new row, or the rows of a data set."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ class Scene:
     claims: tuple[Claim, ...] = ()
     evidence: str = ""  # in the user's words
     is_data: bool = False
+    ranges: Mapping[str, int] = field(default_factory=dict)  # of the counts that are summed over
 
     @cached_property
     def filled(self) -> Mapping[str, Array]:
@@ -78,7 +79,7 @@ class Scene:
     def only_inputs(self) -> "Scene":
         """The same rows with nothing known in them but the inputs."""
         kept = {n: c for n, c in self.rows.columns.items() if self.model.variable[n].is_input}
-        return replace(self, rows=replace(self.rows, columns=kept), claims=())
+        return replace(self, rows=replace(self.rows, columns=kept), claims=(), ranges={})
 
     def place(self, position: int) -> str:
         """The words that name a row in a message."""

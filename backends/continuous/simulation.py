@@ -1,31 +1,64 @@
 """Draws rows of data from a model with real variables or parameters."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ppl.errors import InferenceError, TooLarge
+from ppl.errors import InferenceError, TooLarge, UnreliableWarning
 from ppl.ir.model import ModelIR
 from ppl.ir.operators import Array
-from ppl.ir.queries import Finding, Intervention
+from ppl.ir.queries import Finding, Intervention, Marginals, Query
 from ppl.ir.rows import Rows
 
 from .. import drawing
 from ..protocol import Options, Unsupported
 from .block import Block
+from .choice import prepare
 from .cuts import Cuts
 from .default_priors import require_complete
 from .particles import Sweep
-from .priors import draw_parameters
+from .priors import draw_parameters, shape_of
 from .randomness import generator
 from .reduction import Reduction
 from .scene import Scene, scene_of
 from .substitution import with_values
+from .targets import member_names
 
 _BATCH = 2**22  # numbers drawn at once
 _MAX_TRIES = 20_000  # for each row that is accepted
+_MIN_SUPPORT = 20  # samples' worth of the largest weight, before that is trusted as a bound
 _SLACK = 0.1  # by which a log weight may pass the bound before the rows so far are thrown away
+
+
+def draw_model(
+    model: ModelIR,
+    findings: Sequence[Finding],
+    interventions: Sequence[Intervention],
+    options: Options,
+) -> ModelIR:
+    """The model with one draw in place of its parameters, and the findings among its `observe`s.
+
+    The draw is given the evidence, so that each row follows the answer to a query.
+    """
+    require_complete(model)
+    random = generator(options.seed, "draw parameters")
+    scene = scene_of(model, findings, interventions)
+    if scene.has_evidence and Block(scene).parameters:
+        query = Query(Marginals(tuple(model.parameter)), tuple(findings), tuple(interventions))
+        answer = prepare("auto", model, query, options).run()
+        if not answer.reliable:
+            warnings.warn(answer.warnings[0], UnreliableWarning, stacklevel=2)
+        at = random.integers(min(draws.size for draws in answer.draws.values()))
+        values = {
+            p.name: np.reshape([answer.draws[n].flat[at] for n in member_names(p)], shape_of(p))
+            for p in model.parameters
+        }
+    else:
+        drawn = draw_parameters(model, model.parameter, 1, random, {})
+        values = {name: value[0] for name, value in drawn.items()}
+    return with_values(replace(model, observations=(*model.observations, *findings)), values)
 
 
 def draw_rows(
@@ -36,13 +69,11 @@ def draw_rows(
     options: Options = Options(),  # noqa: B008
     inputs: Rows | None = None,
 ) -> Rows:
-    """Independent rows given the evidence. All share one draw of the parameters' prior."""
+    """Independent rows given the evidence. All share one draw of the parameters."""
     require_complete(model)
     random = generator(options.seed, "draw rows")
     if model.parameters:
-        drawn = draw_parameters(model, model.parameter, 1, random, {})
-        claims = replace(model, observations=(*model.observations, *findings))
-        model, findings = with_values(claims, {name: v[0] for name, v in drawn.items()}), ()
+        model, findings = draw_model(model, findings, interventions, options), ()
     scene = scene_of(model, findings, interventions, inputs)
     names = [variable.name for variable in model.variables]
     with np.errstate(all="ignore"):
@@ -101,14 +132,18 @@ def _by_rejection(
     is_shared, batch = scene.rows.size == 1, max(_BATCH // len(names), 1000)
     columns = {name: scene.cells(name)[:1].repeat(size) for name in names}
     pending, bound, tries = np.arange(size), -np.inf, 0
-    while len(pending):
+    support, is_doubtful = 0.0, False
+    while len(pending) or is_doubtful:
         rows = pending[:batch]
         shape = (1, batch) if is_shared else (len(rows), batch // len(rows))
         sweep = Sweep(scene if is_shared else scene.taking(rows), names)
         values, logs, _ = sweep.run(shape, {}, np.zeros((), int), random, "never")
         tries += logs.size
         if logs.max() > bound + _SLACK:
-            pending, bound = np.arange(size), logs.max()
+            pending, bound, support = np.arange(size), logs.max(), 0.0
+        support += np.exp(logs[logs > -np.inf] - bound).sum()
+        is_graded = bool(((logs > -np.inf) & (logs < bound)).any())
+        is_doubtful = is_shared and is_graded and support < _MIN_SUPPORT
         accepted = np.log(random.random(shape)) < logs - bound
         groups, picks = np.nonzero(accepted)
         keep = slice(len(pending)) if is_shared else np.unique(groups, return_index=True)[1]
@@ -117,7 +152,8 @@ def _by_rejection(
         for name in names:
             columns[name][done] = values[name][groups, picks]
         pending = np.setdiff1d(pending, done, assume_unique=True)
-        if len(pending) and tries > max(4 * batch, _MAX_TRIES * (size - len(pending) + 100)):
+        allowed = max(4 * batch, _MAX_TRIES * (size - len(pending) + 100))
+        if (len(pending) or is_doubtful) and tries > allowed:
             raise InferenceError(
                 f"Too few samples fit the evidence {scene.evidence}: it is impossible, or rare.",
                 hint="Ask a query with this evidence instead, and use the draws of its answer.",

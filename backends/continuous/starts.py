@@ -17,12 +17,17 @@ _LAST_RESORTS = (2.0, 5.0, 15.0, 40.0) * 16
 
 
 def starting_points(posterior: Posterior, count: int, random: np.random.Generator) -> Floats:
-    """Scattered points of finite density, in uncentred coordinates."""
+    """Scattered points of finite density, in uncentred coordinates.
+
+    They come in opposite pairs, so that a mode's mirror image is found as well.
+    """
     search = _Search(posterior)
     starts = []
     with np.errstate(all="ignore"):
-        for _ in range(count):
-            points = [random.uniform(-radius, radius, posterior.size) for radius in _RADII]
+        for at in range(count):
+            if at % 2 == 0:
+                offsets = [random.uniform(-radius, radius, posterior.size) for radius in _RADII]
+            points = [(-1) ** at * offset for offset in offsets]
             for point in points:
                 seed_clusters(posterior, point, random)
             logs = np.array([search.log_density(point) for point in points])

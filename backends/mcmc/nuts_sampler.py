@@ -21,7 +21,7 @@ from .nuts_kernel import MAX_DOUBLINGS, MAX_STRETCH, Chain, Kernel, Stretch
 from .nuts_metric import improvement
 
 CHAINS = 4
-_SCOUTS = 12  # chains with which a mixture starts, since some will settle on a poor clustering
+_SCOUTS = 12  # chains to start with if there may be several modes, since some will find poor ones
 _FIRST_WINDOWS = (10, 10, 10, 10, 15, 20)
 _MAX_EXTRA_WINDOWS = 20
 _ACCEPTANCES = (0.85, 0.95, 0.99)  # tried in turn while there are divergences
@@ -35,7 +35,7 @@ _MAX_LENGTH = 5000  # of a chain, unless the number of samples is given
 
 def sample(posterior: Posterior, options: Options) -> Draws:
     random = generator(options.seed, "nuts")
-    starts = starting_points(posterior, _SCOUTS if posterior.has_hidden else CHAINS, random)
+    starts = starting_points(posterior, _SCOUTS if posterior.may_have_modes else CHAINS, random)
     with ThreadPoolExecutor(min(CHAINS, os.cpu_count() or 1)) as pool:
         program = Program(posterior)
         # Compiling releases the interpreter, so other slow preparations can overlap with it.

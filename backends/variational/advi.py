@@ -3,12 +3,11 @@
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
 
+from .. import continuous
 from ..protocol import Job, Options
 
 summary = "a normal approximation to params and real variables, checked by Pareto k; for large data"
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
-    from ..continuous import bayes
-
-    return bayes.prepare("advi", model, query, options)
+    return continuous.prepare("advi", model, query, options)

@@ -25,7 +25,7 @@ from ..continuous.starts import starting_points
 from ..continuous.transforms import Centring, Whitening
 from ..mcmc.diagnostics import MAX_PARETO_K, pareto_smoothed
 from ..protocol import Options
-from .advi_mode import laplace
+from .advi_mode import Mode, laplace
 
 BATCH = 512
 MIN_ROWS_FOR_BATCHES = 8 * BATCH
@@ -56,14 +56,16 @@ class _Checked(NamedTuple):
 
 def sample(posterior: Posterior, options: Options) -> Draws:
     random = generator(options.seed, "advi")
-    starts = starting_points(posterior, 8 if posterior.has_hidden else 1, random)
+    starts = starting_points(posterior, 8 if posterior.may_have_modes else 2, random)
     with np.errstate(all="ignore"):
         fitter = _Fitter(Program(posterior), options, random)
-        normal = fitter.first_guess(starts)
+        normal, has_rival = fitter.first_guess(starts)
         best = fitter.fit(normal)
         if best.pareto_k > MAX_PARETO_K and any(s.movable for s in posterior.sites.values()):
             best = max(best, fitter.fit(fitter.centred(best)), key=lambda found: found.elbo)
     complaints = []
+    if has_rival:
+        complaints.append("The posterior has several modes, and advi describes one. Use nuts.")
     if not best.has_converged:
         complaints.append(f"advi had not converged after {best.rounds * _STEPS} steps.")
     size, picks = options.samples or 4000, np.arange(len(best.free))
@@ -76,7 +78,7 @@ def sample(posterior: Posterior, options: Options) -> Draws:
             f"{MAX_PARETO_K}), and its sds are probably too small. Use nuts."
         )
     facts = {
-        "family": "full-rank" if posterior.dense == posterior.size else "diagonal",
+        "family": _family(posterior),
         "full_rank_coordinates": posterior.dense,
         "pareto_k": round(best.pareto_k, 3) if np.isfinite(best.pareto_k) else None,
         "steps": best.rounds * _STEPS,
@@ -86,6 +88,12 @@ def sample(posterior: Posterior, options: Options) -> Draws:
     picks = picks[None, :size]
     point = fitter.program.points(best.free[picks], best.centring)._replace(frames={})
     return Draws(point, best.logs[picks], False, tuple(complaints), facts)
+
+
+def _family(posterior: Posterior) -> str:
+    if posterior.dense == posterior.size:
+        return "full-rank"
+    return "full-rank and diagonal" if posterior.dense > 1 else "diagonal"
 
 
 class _Fitter:
@@ -115,7 +123,8 @@ class _Fitter:
         self._data = (self.batched or self._full).data
         self._round = compiled(self._traced, self._data, normal, zeros, key_from(random), 0.1)
 
-    def first_guess(self, starts: Floats) -> Normal:
+    def first_guess(self, starts: Floats) -> tuple[Normal, bool]:
+        """A normal at the highest mode, and whether it misses another that matters."""
         centring, found = self._posterior.uncentred(), []
         for start in starts:
             mean, whitening = laplace(
@@ -123,9 +132,12 @@ class _Fitter:
                 start,
                 self._posterior.dense,
             )
-            found.append((self._gradient(self._full.data, mean, centring)[0], mean, whitening))
-        _, mean, whitening = max(found, key=lambda mode: np.nan_to_num(mode[0], nan=-np.inf))
-        return Normal(mean, whitening, centring)
+            height = self._gradient(self._full.data, mean, centring)[0]
+            found.append(Mode(float(np.nan_to_num(height, nan=-np.inf)), mean, whitening))
+        best = max(found, key=lambda mode: mode.height)
+        if self._posterior.has_hidden:  # mere relabellings have a check of their own
+            found = [mode for mode in found if best.height - mode.height > 1e-3]
+        return Normal(best.position, best.whitening, centring), any(map(best.misses, found))
 
     def centred(self, fitted: _Checked) -> Normal:
         """A start for a fit in which every hierarchy is centred."""

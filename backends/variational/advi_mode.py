@@ -1,6 +1,7 @@
 """A first normal approximation, from the mode and the curvature there."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,6 +15,23 @@ Gradient = Callable[[Floats], tuple[float, Floats]]
 
 _ROUNDS = 6
 _STEP = 1e-4
+_NEGLIGIBLE = 5.0  # the log of a ratio of masses
+_UNSEEN = 10.0  # how far a log density is above a normal's, where none of its draws would show it
+
+
+class Mode(NamedTuple):
+    height: float
+    position: Floats
+    whitening: Whitening
+
+    def misses(self, other: "Mode") -> bool:
+        """Whether another mode holds a share of the mass where a normal at this one has none."""
+        gap, dense = other.position - self.position, len(self.whitening.matrix)
+        first = np.linalg.lstsq(self.whitening.matrix, gap[:dense], rcond=0)[0]
+        distance = (first**2).sum() + ((gap[dense:] / self.whitening.scales) ** 2).sum()
+        drop = self.height - other.height
+        breadth = other.whitening.log_determinant() - self.whitening.log_determinant()
+        return bool(drop - breadth < _NEGLIGIBLE and distance / 2 > drop + _UNSEEN)
 
 
 def laplace(gradient: Gradient, start: Floats, dense: int) -> tuple[Floats, Whitening]:

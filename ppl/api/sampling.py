@@ -43,6 +43,11 @@ def sample_chunks(
     """Frames of bounded size that hold `n` rows between them."""
     n = whole_number("The number of rows", n, 1)
     query = with_condition(model, EVERYTHING, given, do)
+    if model.parameters:  # they are common to all rows, whichever chunk those are in
+        from ppl.backends import continuous
+
+        model = continuous.draw_model(model, query.findings, query.interventions, options)
+        query = query._replace(findings=())
     step = max(CHUNK_CELLS // max(len(model.variables), 1), 1)
     seeds = np.random.default_rng(options.seed)
     progress = options.progress if n > step else None

@@ -63,8 +63,9 @@ def test_parameters_without_data():
 def test_a_hidden_count():
     model = ppl.parse("var N, K : count; N ~ poisson(10); K ~ binomial(N, 0.3)")
     assert_close(model.query("E(N | K = 5)"), "value", 12)
-    with pytest.raises(ppl.QueryError, match="count N"):
-        model.query("E(N | K = 5)", backend="nuts")
+    assert_close(model.query("E(N | K = 5)", backend="nuts"), "value", 12)
+    with pytest.raises(ppl.QueryError, match="count N has too many"):
+        model.query("E(N | K = 1000000)", backend="nuts")
 
 
 def test_truncation_and_factors():

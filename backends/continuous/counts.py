@@ -1,0 +1,104 @@
+"""Unknown counts, which gradients cannot move, are summed over a range that grows until it fits."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.errors import DataError, InferenceError
+from ppl.ir.parts import Floats
+
+from ..protocol import Unsupported
+from .block import Block, Frame, LogFactor
+from .hidden_rows import spread_draws, values_at
+from .posterior import Draws, Key, Posterior
+from .starts import starting_points
+from .sums import beliefs, merged
+
+_MAX_RANGE = 100_000
+_MAX_WORK = 2e6  # table entries in one evaluation of the density
+_GROWTH = 3
+_NEGLIGIBLE = 1e-3  # the chance that some row's count is at or past the end of its range
+_ROUNDING = 1e-9  # of a sum of probabilities
+
+
+def ranges_of(posterior: Posterior) -> dict[str, int]:
+    """How many values, from 0 up, each unknown count is summed over."""
+    return {n: size for r in posterior.rowsets for n, size in r.block.scene.ranges.items()}
+
+
+def check_affordable(posterior: Posterior) -> None:
+    if not _is_affordable(posterior):
+        name = next(iter(ranges_of(posterior)))
+        raise Unsupported(
+            f"The unknown count {name} has too many possible values to sum over.",
+            posterior.model.distribution[name].origin,
+            "Make a large count `real`, or without data use weighting or smc.",
+        )
+
+
+def widened(posterior: Posterior, names: Iterable[str]) -> Posterior | None:
+    """The posterior with more room for these counts, if that can be afforded."""
+    grown, rowsets = set(names), []
+    for rowset in posterior.rowsets:
+        scene = rowset.block.scene
+        ranges = {n: size * _GROWTH if n in grown else size for n, size in scene.ranges.items()}
+        rowsets.append(rowset._replace(block=Block(replace(scene, ranges=ranges))))
+    wider = Posterior(posterior.model, rowsets)
+    return wider if _is_affordable(wider) else None
+
+
+def with_room_to_start(posterior: Posterior) -> Posterior:
+    """Widens the ranges that are too short wherever a sampler starts, to spare it a wasted run."""
+    while names := set(ranges_of(posterior)):
+        with suppress(DataError, InferenceError):  # the evidence may need larger counts
+            starts = starting_points(posterior, 4, np.random.default_rng(0))
+            for start in starts:
+                values = posterior.unpack(start, posterior.uncentred())[0].values
+                names &= {n for n, p in _overflows(posterior, values).items() if p > _NEGLIGIBLE}
+        if not names or (wider := widened(posterior, names)) is None:
+            break
+        posterior = wider
+    return posterior
+
+
+def cramped_counts(posterior: Posterior, draws: Draws) -> list[str]:
+    """The counts whose ranges cut off a part of the posterior."""
+    if not (names := list(ranges_of(posterior))):
+        return []
+    picks = spread_draws(
+        draws, int(np.clip(2e7 / posterior.work, 20, 200)) if posterior.size else 1
+    )
+    found = [_overflows(posterior, values_at(draws, index)) for index in picks]
+    return [n for n in names if not np.mean([chances[n] for chances in found]) <= _NEGLIGIBLE]
+
+
+def _is_affordable(posterior: Posterior) -> bool:
+    ranges = ranges_of(posterior)
+    work = sum(r.block.size * r.block.entries() for r in posterior.rowsets if r.block.scene.ranges)
+    return max(ranges.values(), default=0) <= _MAX_RANGE and work <= _MAX_WORK
+
+
+def _overflows(posterior: Posterior, values: Mapping[Key, Floats]) -> dict[str, float]:
+    """For each count, the expected number of rows in which it is at or past its range's end."""
+    found = dict.fromkeys(ranges_of(posterior), 0.0)
+    for rowset, frame in zip(posterior.rowsets, posterior.frames(values), strict=True):
+        if ranges := rowset.block.scene.ranges:
+            factors = (_with_tail(frame, factor) for factor in frame.factors())
+            tables = beliefs(rowset.block.hidden, merged(factors))[1]
+            for name in ranges.keys() & rowset.block.hidden.keys():
+                found[name] += (rowset.counts * rowset.block.open[name] * tables[name,][-1]).sum()
+    return found
+
+
+def _with_tail(frame: Frame, factor: LogFactor) -> LogFactor:
+    """A count's distribution, with its last value standing for all that are larger."""
+    name = getattr(factor.part, "child", "")
+    if name not in frame.block.scene.ranges or name not in factor.scope:
+        return factor
+    axis = factor.scope.index(name)
+    logs = np.moveaxis(np.array(factor.logs), axis, 0)
+    lost = 1 - np.exp(logs).sum(axis=0)
+    logs[-1] = np.logaddexp(logs[-1], np.log(np.where(lost > _ROUNDING, lost, 0.0)))
+    return factor._replace(logs=np.moveaxis(logs, 0, axis))
