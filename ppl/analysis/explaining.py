@@ -239,4 +239,5 @@ def _information(
 
 
 def _ranked(numbers: Mapping[str, float]) -> dict[str, float]:
-    return dict(sorted(numbers.items(), key=lambda item: -abs(item[1])))
+    """Largest first. Those that differ only by rounding keep their order."""
+    return dict(sorted(numbers.items(), key=lambda item: -float(f"{abs(item[1]):.6e}")))

@@ -8,13 +8,15 @@ from typing import Any
 from ppl.backends import Options, exact_cost
 from ppl.display.text import columns, count_text, inert, size_text, strict_json
 from ppl.errors import TooLarge
-from ppl.ir.bodies import Unknown, Vector, nested_bodies
-from ppl.ir.expressions import parameters_in
+from ppl.ir.bodies import Named, Unknown, Vector, nested_bodies
+from ppl.ir.expressions import Number, parameters_in, walk
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import CaseFactor, Conditional, Feature, Part, has_unknowns, part_expressions
 from ppl.language import quote_name
 
 _NO_BREAK = "\N{NO-BREAK SPACE}"
+_WORK_PER_SECOND = 1e9
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "year": 3e7}
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,10 +47,7 @@ class Overview:
         if self.free_parameters is not None:
             rows.append(["Free parameters", count_text(self.free_parameters)])
         if self.exact_work is not None and self.exact_memory is not None:
-            work = count_text(float(f"{self.exact_work:.2g}"))
-            cost = f"about {work} operations in {size_text(self.exact_memory)}"
-            past = ", past the default limit" * (self.exact_memory > Options().max_memory)
-            rows.append(["Exact inference", cost + past])
+            rows.append(["Exact inference", _cost_text(self.exact_work, self.exact_memory)])
         # Lines break between terms, and inside one only if it fills a line.
         terms = inert(self.factorisation).replace(" ", _NO_BREAK).replace(f"){_NO_BREAK}", ") ")
         product = textwrap.fill(terms, 96, break_on_hyphens=False).replace(_NO_BREAK, " ")
@@ -79,6 +78,18 @@ def overview_of(model: ModelIR) -> Overview:
     )
 
 
+def _cost_text(work: float, memory: float) -> str:
+    if math.inf in (work, memory):
+        return "out of reach"
+    past = ", past the default limit" * (memory > Options().max_memory)
+    seconds, time = work / _WORK_PER_SECOND, "under a second"
+    for unit, length in _UNITS.items():
+        if seconds >= 0.7 * length:
+            count = float(f"{max(seconds / length, 1):.1g}")
+            time = f"roughly {count_text(count)} {unit}{'s' * (count > 1)}"
+    return f"{time}, in {size_text(memory)} of memory{past}"
+
+
 def _factorisation(model: ModelIR) -> str:
     terms = [f"P({quote_name(parameter.name)})" for parameter in model.parameters]
     terms += ["(1/Z)"] * bool(model.factors)
@@ -102,6 +113,9 @@ def _entries(model: ModelIR, part: Part) -> int:
     if isinstance(part, CaseFactor):
         return len(part.rows)
     if isinstance(part, Conditional) and part.body != Unknown():
-        rows = sum(isinstance(body, Vector | Unknown) for body in nested_bodies(part.body))
-        return rows * len(model.variable[part.child].levels)
+        bodies = list(nested_bodies(part.body))
+        rows = sum(isinstance(body, Vector | Unknown) for body in bodies)
+        formulas = [each for body in bodies if isinstance(body, Named) for each in body.arguments]
+        numbers = sum(isinstance(node, Number) for node in walk(formulas))
+        return rows * len(model.variable[part.child].levels) + numbers
     return math.prod(model.shape(part.scope))

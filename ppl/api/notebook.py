@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ppl.api.analysis import Names, find_node, find_nodes
 from ppl.api.asking import Setting, setting_for, warn_about
-from ppl.api.base import FilePath, ModelBase, find_variable
-from ppl.api.conditions import EVERYTHING, Condition, level_position, read_query, with_condition
+from ppl.api.base import FilePath, ModelBase
+from ppl.api.conditions import EVERYTHING, Condition, read_query, with_condition
 from ppl.api.learning import DataKeywords
 from ppl.api.options import Keywords, whole_number
-from ppl.errors import QueryError
-from ppl.ir.matching import is_null
-from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
 
 if TYPE_CHECKING:
@@ -78,10 +75,10 @@ class Notebook(ModelBase):
         from ppl.display.extras import require
 
         require("anywidget", "notebook")
-        from ppl.display.notebook.widget import Explorer
+        from ppl.display.notebook.widget import Explorer, as_levels
 
         setting, asked = setting_for(self._ir, None, None, options), read_query(self._ir, query)
-        seen, done = _levels(self._ir, given), _levels(self._ir, do)
+        seen, done = as_levels(self._ir, given), as_levels(self._ir, do)
         view = _view(setting, with_condition(self._ir, asked, seen, done), around, max_nodes)
         return Explorer(view, asked, seen, done, backend)
 
@@ -128,17 +125,3 @@ def _view(setting: Setting, query: Query | None, around: Names, max_nodes: int |
     require("pygraphviz")  # before any inference, which may be long
     most = None if max_nodes is None else whole_number("max_nodes", max_nodes, 1, MAX_NODES)
     return View(setting, query, find_nodes(setting.model, around), most)
-
-
-def _levels(model: ModelIR, values: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The values, with each level spelt as the model spells it."""
-    if isinstance(values, str):
-        raise QueryError("explore takes given and do as dicts.", hint="Put text in the query.")
-    found = {}
-    for name, value in (values or {}).items():
-        variable = find_variable(model, name)
-        is_level = variable.is_discrete and not is_null(value)
-        found[variable.name] = (
-            variable.levels[level_position(variable, value)] if is_level else value
-        )
-    return found

@@ -23,7 +23,7 @@ _HALVINGS, _FEWEST_SAMPLES = 5, 100
 def trace(result: Result[Any], names: Sequence[str]) -> Picture:
     draws, record = result.draws, result._record()
     if not draws:
-        hint = "Ask gibbs or nuts for a variable, or plot any sampler with model.convergence."
+        hint = "Only gibbs and nuts run chains. Plot any sampler with model.convergence."
         raise QueryError(f"The {result.backend} backend kept no draws for this query.", hint=hint)
     summaries = record.get("summary", {})
     chosen = [member for name in names for member in _members(name, list(draws))]

@@ -39,8 +39,8 @@ class NodeTable:
         if part is None or is_open or not all(model.shape(part.scope)):
             raise QueryError(f"The distribution of {self._name} is not a table of numbers.")
         *keys, levels = (model.variable[name].levels for name in part.scope)
+        rows = tabulate_all(model, [part])[0].reshape(-1, len(levels))  # refuses a huge table
         index = pd.MultiIndex.from_product(keys, names=part.parents) if keys else None
-        rows = tabulate_all(model, [part])[0].reshape(-1, len(levels))
         return pd.DataFrame(rows, index, pd.Index(levels, name=self._name), copy=True)
 
     def __repr__(self) -> str:

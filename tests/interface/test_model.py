@@ -1,6 +1,7 @@
 import copy
 import math
 import pickle
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -135,6 +136,13 @@ def test_run_answers_the_models_own_queries(car):
     assert float(car.run()[0]) == pytest.approx(0.931784)
     assert [result.query for result in car.run(["P(Fuel)", "logZ()"])] == ["P(Fuel)", "logZ()"]
     assert [result.query for result in ppl.parse("var A : bool\nA ~ uniform").run()] == ["P(*)"]
+
+
+def test_check_counts_the_numbers_of_formulas_and_gives_a_time():
+    model = ppl.parse("var A, B : bool; A ~ [0.5, 0.5]; B ~ bernoulli(if A then 0.9 else 0.2)")
+    assert model.check().table_entries == 4
+    assert "under a second" in repr(model.check())
+    assert "roughly 2 minutes" in repr(replace(model.check(), exact_work=1.3e11))
 
 
 def test_check(car):

@@ -187,3 +187,22 @@ def test_long_names_that_differ_in_the_middle_are_told_apart():
     picture = ElementTree.fromstring(model.draw("P(*)")._repr_html_())
     texts = [text.text for text in picture.iterfind(".//{*}text")]
     assert [sum(word in text for text in texts) for word in ("cats", "dogs")] == [3, 3]
+
+
+def test_assigning_to_the_widget_is_the_same_as_clicking(car):
+    explorer = car.explore()
+    explorer.given = {"Fuel": " yes"}
+    assert explorer.given == {"Fuel": "Yes"}
+    with pytest.raises(ppl.QueryError, match="as dicts"):
+        explorer.do = "Fuel = No"
+    explorer.given = None
+    assert explorer.given == {}
+
+
+def test_a_huge_table_is_refused_before_its_index_is_built():
+    model = ppl.parse("""
+        var Cause[1..70], Effect : bool; for i in 1..70 { Cause[i] ~ bernoulli(0.1) }
+        Effect ~ noisy_or(off: false) { for i in 1..70 { Cause[i]: 0.3 } }
+    """)
+    with pytest.raises(ppl.PplError, match="Effect"):
+        model.table("Effect").to_pandas()

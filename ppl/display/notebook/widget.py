@@ -1,5 +1,6 @@
 """The picture in which clicking a level sets evidence."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,14 @@ import anywidget
 import traitlets
 
 from ppl.analysis.graph import Graph
-from ppl.api.conditions import with_condition
+from ppl.api.base import find_variable
+from ppl.api.conditions import level_position, with_condition
 from ppl.display import markup
 from ppl.display.pictures.figure import draw
 from ppl.display.pictures.view import View
-from ppl.errors import PplError
+from ppl.errors import PplError, QueryError
+from ppl.ir.matching import is_null
+from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
 
 
@@ -41,7 +45,7 @@ class Explorer(anywidget.AnyWidget):
 
     @given.setter
     def given(self, values: dict[str, Any]) -> None:
-        self._show(dict(values), self._do)
+        self._show(as_levels(self._view.model, values), self._do)
 
     @property
     def do(self) -> dict[str, Any]:
@@ -49,7 +53,7 @@ class Explorer(anywidget.AnyWidget):
 
     @do.setter
     def do(self, values: dict[str, Any]) -> None:
-        self._show(self._given, dict(values))
+        self._show(self._given, as_levels(self._view.model, values))
 
     def __repr__(self) -> str:
         return f"<Explorer: given={self._given}, do={self._do}>"
@@ -76,3 +80,17 @@ class Explorer(anywidget.AnyWidget):
             self._show(given, do)
         except PplError as error:
             self._problem = str(error)
+
+
+def as_levels(model: ModelIR, values: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The values, with each level spelt as the model spells it."""
+    if values is not None and not hasattr(values, "items"):
+        raise QueryError("explore takes given and do as dicts.", hint="Put text in the query.")
+    found = {}
+    for name, value in () if values is None else values.items():
+        variable = find_variable(model, name)
+        is_level = variable.is_discrete and not is_null(value)
+        found[variable.name] = (
+            variable.levels[level_position(variable, value)] if is_level else value
+        )
+    return found
