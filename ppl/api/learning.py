@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class DataKeywords(Keywords, total=False):
     """How to read the data, besides how to compute."""
 
-    missing: Sequence[str] | str | None
+    missing: Sequence[str | float] | str | float | None
     encoding: str | None
     header: bool
     scheduler: str | None

@@ -61,6 +61,8 @@ def _of_series(column: "pd.Series[Any]") -> tuple[list[Any], NDArray[Any]]:
     if isinstance(cells, pd.Categorical):
         return cells.categories.tolist(), cells.codes
     codes, values = cells.factorize()
+    if _is_single(column):
+        return _widened(pa.array(np.asarray(values, np.float32))).to_pylist(), codes
     return values.tolist(), codes
 
 
@@ -71,9 +73,16 @@ def _of_arrow(column: Any) -> tuple[list[Any], NDArray[Any]]:
         column = column.cast(pa.string())
     encoded = column.dictionary_encode()
     values = encoded.dictionary
-    if pa.types.is_float32(values.type):  # widened directly, 0.1 would gain false digits
-        values = values.cast(pa.string()).cast(pa.float64())
-    return values.to_pylist(), _indices(encoded)
+    return _widened(values).to_pylist(), _indices(encoded)
+
+
+def _is_single(column: "pd.Series[Any]") -> bool:
+    return column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4
+
+
+def _widened(cells: Any) -> Any:
+    """Single precision as the decimals that it stands for. Cast directly, 0.7 falls below 0.7."""
+    return cells.cast(pa.string()).cast(pa.float64()) if pa.types.is_float32(cells.type) else cells
 
 
 def _indices(encoded: Any) -> NDArray[Any]:
@@ -88,7 +97,9 @@ def numeric_cells(column: Column) -> Floats | None:
     if isinstance(column, pd.Series):
         if column.dtype.kind not in "iuf":
             return None
-        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+        if not _is_single(column):
+            return column.to_numpy(dtype=np.float64, na_value=np.nan)
+        column = pa.array(column.to_numpy(dtype=np.float32, na_value=np.nan))
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         return None
-    return np.asarray(column.cast(pa.float64(), safe=False).fill_null(np.nan))
+    return np.asarray(_widened(column).cast(pa.float64(), safe=False).fill_null(np.nan))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.data.batches import BadCell, Column, distinct_cells, numeric_cells
-from ppl.errors import nearest_hint
+from ppl.errors import PplWarning, nearest_hint
 from ppl.ir.evaluate import position_of_number
 from ppl.ir.matching import match_level
 from ppl.ir.parts import Floats
@@ -21,7 +22,8 @@ _UNMATCHED = -2
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
-_GAP_HINT = "If it marks a gap, name it with --missing (missing= in Python)."
+_WHOLE = re.compile(r"(-?[0-9]+)[.,]00?")
+GAP_HINT = "If it marks a gap, name it with --missing (missing= in Python)."
 
 
 class TextColumn(NamedTuple):
@@ -50,7 +52,9 @@ class CellReader(NamedTuple):
         return self._with_points(texts, codes), codes
 
     def _is_gap(self, text: str) -> bool:
-        return not text or text in (_USUAL_GAPS if self.gaps is None else self.gaps)
+        if self.gaps is None:
+            return not text or text in _USUAL_GAPS
+        return not text or text in self.gaps or bare(text) in map(bare, self.gaps)
 
     def _levels(self, column: Column, variable: Variable) -> NDArray[Any]:
         values, codes = distinct_cells(column)
@@ -66,7 +70,7 @@ class CellReader(NamedTuple):
         if _UNMATCHED in found and (positions == _UNMATCHED).any():
             at = int((positions == _UNMATCHED).argmax())
             text = text_of(values[codes[at]])
-            hint = f"{nearest_hint(text, variable.levels, 'levels')} {_GAP_HINT}"
+            hint = f"{nearest_hint(text, variable.levels, 'levels')} {GAP_HINT}"
             kind = "in any bin" if variable.edges else "a level"
             raise BadCell(at, f"{text[:80]!r} is not {kind} of {variable.name}.", hint)
         return positions
@@ -97,7 +101,7 @@ class CellReader(NamedTuple):
             numbers = np.array([*map(_number, texts), math.nan]).take(codes)
             if np.isinf(numbers).any():
                 at = int(np.isinf(numbers).argmax())
-                raise BadCell(at, f"{str(texts[codes[at]])[:80]!r} is not a number.", _GAP_HINT)
+                raise BadCell(at, f"{str(texts[codes[at]])[:80]!r} is not a number.", GAP_HINT)
         wrong = np.isinf(numbers)
         if variable.kind == "count":
             wrong |= (numbers < 0) | (numbers > np.floor(numbers))
@@ -114,6 +118,8 @@ class CellReader(NamedTuple):
             if text and "," in text and _COMMA_NUMBER.fullmatch(text)
         }
         if not commas:
+            if self.has_decimal_commas:
+                _warn_of_thousands(texts)
             return texts
         doubtful = [
             at for at, text in enumerate(texts) if text and _MAYBE_THOUSANDS.fullmatch(text)
@@ -127,6 +133,14 @@ class CellReader(NamedTuple):
         return [commas[at].replace(",", ".") if at in commas else t for at, t in enumerate(texts)]
 
 
+def _warn_of_thousands(texts: list[str | None]) -> None:
+    """Where semicolons separate the cells, 1.234 is often a thousand and more."""
+    pointed = [text for text in texts if text and "." in text and _NUMBER.fullmatch(text)]
+    if pointed and all(map(_MAYBE_THOUSANDS.fullmatch, pointed)):
+        note = f"Numbers such as {pointed[0]} were read as having a decimal point."
+        warnings.warn(f"{note} If it separates thousands, remove it.", PplWarning, stacklevel=2)
+
+
 def text_of(value: Any) -> str:
     """A cell as text without stray spaces; empty for a null."""
     if isinstance(value, str):
@@ -136,6 +150,11 @@ def text_of(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     return "" if value is None else str(value)
+
+
+def bare(text: str) -> str:
+    """A whole number without its `.0`, which a program adds to every cell of a column of reals."""
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def code_type(levels: int) -> np.dtype[Any]:

@@ -1,5 +1,6 @@
 """Frames in memory, and results in the library that a frame came in."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ppl.data.batches import Batch, Column
-from ppl.errors import DataError
+from ppl.errors import DataError, PplWarning
 from ppl.ir.parts import Floats
 from ppl.ir.variables import Variable
 
@@ -57,6 +58,14 @@ class Frame:
 
     def locate(self, row: int) -> None:
         return None
+
+    def warn_of_index(self, hidden: Sequence[str]) -> None:
+        """`set_index` and `groupby` would otherwise hide a variable without a word."""
+        index = nw.maybe_get_index(self._frame)
+        for name in () if index is None else index.names:
+            if name in hidden:
+                note = f"{name} is in the index, which is not read. To use it, call reset_index()."
+                warnings.warn(note, PplWarning, stacklevel=2)
 
     def label(self, position: int) -> str:
         """What to add to a row's number so that its owner can find it."""

@@ -4,13 +4,16 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from ppl.data.cells import GAP_HINT, bare
 from ppl.errors import DataError, PplWarning, nearest_hint
 from ppl.ir.bodies import Certain, nested_bodies
-from ppl.ir.expressions import InLevels, Level, Outcome, walk
+from ppl.ir.expressions import InLevels, Level, Member, Outcome, walk
 from ppl.ir.matching import number_in
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Conditional, part_expressions
 from ppl.ir.queries import Event, Expectation, Likelihood, Measured
+
+_LIKELY_GAPS = ("n/a", "#n/a", "<na>", "null", "\\n", ".")
 
 
 def levels_of(name: str, texts: Sequence[str]) -> dict[str, str]:
@@ -19,7 +22,12 @@ def levels_of(name: str, texts: Sequence[str]) -> dict[str, str]:
     Words that differ only in case are one level. Short codes such as AA, Aa and aa stay apart.
     """
     if all(number_in(text) is not None for text in texts):
-        return {text: text for text in sorted(texts, key=lambda text: (float(text), text))}
+        # 1 and 1.0 are one level, as when files with and without gaps have been joined.
+        known, ordered = set(texts), sorted(texts, key=lambda text: (float(text), text))
+        return {text: bare(text) if bare(text) in known else text for text in ordered}
+    if mark := next((text for text in texts if text.casefold() in _LIKELY_GAPS), None):
+        note = f"In column {name}, {mark!r} was read as a value. {GAP_HINT}"
+        warnings.warn(note, PplWarning, stacklevel=2)
     first: dict[str, str] = {}
     alike = {text: first.setdefault(text.casefold(), text) for text in texts}
     if twin := next((text for text in texts if alike[text] != text), None):
@@ -61,6 +69,11 @@ def _named_levels(model: ModelIR) -> Iterator[tuple[str, str]]:
     for node in walk(roots):
         if isinstance(node, InLevels):
             yield from ((node.variable, level) for level in node.levels)
+        elif isinstance(node, Member):
+            axes = model.parameter[node.parameter].axes
+            for axis, index in zip(axes, node.indexes, strict=False):
+                if axis.variable and isinstance(index, Level):
+                    yield axis.variable, index.text
     for part in model.distributions:
         if isinstance(part, Conditional):
             for body in nested_bodies(part.body):

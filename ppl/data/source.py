@@ -1,14 +1,14 @@
 """A table of data, read against a model."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppl.data.batches import BadCell, Batch, RawTable
-from ppl.data.cells import CellReader, TextColumn, code_type
+from ppl.data.cells import CellReader, TextColumn, code_type, text_of
 from ppl.data.columns import NO_HEADER_HINT, match_columns
 from ppl.data.frames import Frame
 from ppl.data.levels import levels_of, with_levels
@@ -30,8 +30,11 @@ class DataSource:
         self.name = table.name
         self.columns = table.columns
         self.progress: Callable[[str, float], None] | None = None
-        missing = [options.missing] if isinstance(options.missing, str) else options.missing
-        gaps = None if missing is None else frozenset(str(text).strip() for text in missing)
+        missing = options.missing
+        marks = (
+            missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
+        )
+        gaps = None if missing is None else frozenset(map(text_of, marks))
         self._reader = CellReader(gaps, table.has_decimal_commas)
         self._matched: dict[tuple[str, ...], dict[str, int]] = {}
 
@@ -46,9 +49,10 @@ class DataSource:
                     f"but the model has {len(names)} variables.",
                     hint="Add a header that names the columns.",
                 )
-            self._matched[names] = match_columns(
-                model, names if in_order else self.columns, self.name
-            )
+            matched = match_columns(model, names if in_order else self.columns, self.name)
+            self._matched[names] = matched
+            if isinstance(self.table, Frame):
+                self.table.warn_of_index([name for name in names if name not in matched])
         return self._matched[names]
 
     def chunks(self, model: ModelIR, ignoring: str = "") -> Iterator[Rows]:

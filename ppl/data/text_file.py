@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppl.data.batches import Batch, rows_in_batch
+from ppl.data.doubts import doubtful_rows
 from ppl.data.layout import find_layout
 from ppl.data.options import ReadOptions
 from ppl.data.spreadsheets import unguarded
@@ -65,6 +66,7 @@ class TextFile:
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         width, rows, blank, short = len(self.columns), 0, 0, 0
         ended, last_label = False, ""
+        doubts: dict[str, int] = {}  # each with the first row that raises it
         for records in self._records():
             if ended := records[0][-1].as_py() == _END_MARK:
                 records = records[:-1]
@@ -76,6 +78,11 @@ class TextFile:
             if width > 1:
                 blank += int((~filled & np.asarray(cells[1].is_valid())).sum())
                 short += int((filled & np.asarray(cells[width - 1].is_null())).sum())
+            else:
+                blank += int((~filled).sum())
+            if not self._warned:
+                for doubt, at in doubtful_rows(cells, self._layout):
+                    doubts.setdefault(doubt, rows + int(filled[:at].sum()) + 1)
             chosen = [_as_written(cells[at]) for at in positions]
             if not filled.all():
                 chosen = [column.filter(filled) for column in chosen]
@@ -86,7 +93,7 @@ class TextFile:
             rows += size
         if not ended:
             raise DataError(_OPEN_QUOTE, self._open_quote(), _QUOTE_HINT)
-        self._warn_once(blank, short, last_label)
+        self._warn_once(blank, short, last_label, doubts)
 
     def locate(self, row: int) -> Location | None:
         with self._copy.open(encoding="utf-8") as text:
@@ -153,13 +160,14 @@ class TextFile:
             return DataError(_OPEN_QUOTE, location, _QUOTE_HINT)
         return DataError(f"{self.name} cannot be read as a table: {report.splitlines()[0]}")
 
-    def _warn_once(self, blank: int, short: int, last_label: str) -> None:
+    def _warn_once(self, blank: int, short: int, last_label: str, doubts: dict[str, int]) -> None:
         is_total = last_label.strip(" :").casefold() in ("total", "totals", "grand total", "sum")
         notes = {
             f"Rows of nothing but separators were skipped as blank: {blank:,}": blank,
             f"Rows that stop short of the last column were read as having gaps: {short:,}": short,
             f"The last row starts with {last_label!r}, and was read as data": is_total,
         }
+        notes |= {f"Row {row:,} {doubt}": True for doubt, row in doubts.items()}
         for note, applies in notes.items():
             if applies and not self._warned:
                 warnings.warn(f"{note}, in {self.name}.", PplWarning, stacklevel=2)
@@ -185,7 +193,7 @@ def _copy_text(stream: io.BufferedReader, copy: Path, name: str, encoding: str |
                 out.write(block if lines else block.removeprefix("\ufeff"))
                 lines += block.count("\n")
             out.write(f"\n{_END_MARK}\n")
-    except LookupError:
+    except (LookupError, TypeError):
         raise DataError(f"There is no text encoding called {encoding}.") from None
     except UnicodeError:
         raise DataError(f"{name} is not {encoding} text.", hint=_ENCODING_HINT) from None

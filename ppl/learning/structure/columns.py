@@ -43,9 +43,25 @@ def type_columns(
             "Most columns are named after one of their own values. "
             "If there is no header, say --no-header (header=False in Python)."
         )
+    if len(table) > 2 and all(map(_starts_with_a_name, table.values())):
+        worries.append(
+            "No cell of the first row comes again in its column. Is that row the header?"
+        )
+    if len(table) == 1 and all(" " in t for name in table for t in (name, *table[name].texts)):
+        worries.append("There is only one column. Spaces are not read as separators.")
     coded = [c.name for c in columns if c.levels and None not in map(number_in, c.levels)]
     notes = [f"Numbers are kept as levels in {', '.join(coded)}."] if coded else []
     return columns, notes, worries
+
+
+def _starts_with_a_name(column: TextColumn) -> bool:
+    """Whether the first cell is a word that stands alone above values that repeat, or numbers."""
+    texts, codes = column
+    if len(codes) < 20 or codes[0] == MISSING or number_in(texts[codes[0]]) is not None:
+        return False
+    others = (text for at, text in enumerate(texts) if at != codes[0])
+    is_regular = len(texts) <= len(codes) / 4 or None not in map(number_in, others)
+    return is_regular and not (codes[1:] == codes[0]).any()
 
 
 def _typed(
