@@ -1,8 +1,12 @@
-"""The options that say how to read a data file."""
+"""What the commands that read a data file share."""
+
+from pathlib import Path
 
 import click
 
+import ppl
 from ppl.cli.options import FILE, F
+from ppl.cli.output import show
 from ppl.errors import PplError
 
 data_argument = click.argument("data", type=FILE)
@@ -31,6 +35,19 @@ _header = click.option(
 def data_options(command: F) -> F:
     """`--missing`, `--encoding` and `--no-header`, as the keywords of `ReadOptions`."""
     return _missing(_encoding(_header(command)))
+
+
+def put_model(model: "ppl.Model", output: Path | None, original: "ppl.Model | None" = None) -> None:
+    """Print or save a model, with the numbers that are not the original's made short."""
+    from ppl.learning.rounding import rounded
+
+    # Only .ppl promises to rescale rows that rounding has moved off a sum of 1.
+    if output is None or output.name.lower().endswith((".ppl", ".ppl.gz")):
+        model = ppl.Model(rounded(model._ir, original._ir if original else None))
+    if output is None:
+        show(str(model).removesuffix("\n"))
+    else:
+        model.save(output)
 
 
 def _checked_prior(context: click.Context, option: click.Parameter, text: str) -> str:

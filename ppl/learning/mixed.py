@@ -3,23 +3,27 @@
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ppl.backends import Options
+from ppl.backends import Options, Unsupported
 from ppl.data import concatenate
-from ppl.errors import PplWarning
+from ppl.errors import DataError, PplWarning, TooLarge
 from ppl.ir.bodies import Unknown, nested_bodies
 from ppl.ir.expressions import parameters_in, variables_in
+from ppl.ir.graph import reachable
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Conditional, Distribution, Part, has_unknowns, part_expressions
 from ppl.ir.queries import Finding, Likelihood, Measured
 from ppl.ir.rows import Rows
+from ppl.learning.completing import with_informed_gaps_drawn
 from ppl.learning.dataset import Dataset, dataset_of
 from ppl.learning.families import fit_family, needs_family
 from ppl.learning.fitting import fit_tables, require_rows
 from ppl.learning.priors import Prior
 from ppl.learning.report import FitReport, census_of, report_of
+from ppl.learning.rowwise import log_evidence, rows_where
 from ppl.learning.tallies import Tally
 
 
@@ -33,12 +37,23 @@ def fit_mixed(
     seen = {name for name in rows.columns if report.missing.get(name, 0) < rows.size}
     if refit:
         _warn_of_kept(model)
+    is_checkable = bool(model.observations) or any(map(partial(_is_formula, model), model.parts))
+    if completed := with_informed_gaps_drawn(model, rows, options.seed):
+        rows, count = completed
+        note = f"{count:,} gap(s) that real cells bear on were drawn given the rest of their rows."
+        warnings.warn(note, PplWarning, stacklevel=4)
+    # A factor shifts the distributions that it touches, so they cannot be fitted one by one.
+    tied = reachable((name for factor in model.factors for name in factor.scope), model.parents)
+    families = [part for part in model.distributions if needs_family(model, part)]
     formulas = [
         part.child
-        for part in model.distributions
-        if needs_family(model, part) and (_names_family(part) or _stands_alone(part, seen))
+        for part in families
+        if _names_family(part) or (_stands_alone(part, seen) and part.child not in tied)
     ]
-    if core := _discrete_core(model, seen):
+    for child in sorted(tied.intersection(formulas)):
+        note = f"{child} is learned as if the model had no factors or features."
+        warnings.warn(note, PplWarning, stacklevel=4)
+    if not any(part.child in tied for part in families) and (core := _discrete_core(model, seen)):
         within = dataset_of(core, rows)._replace(row_name=data.row_name)
         fitted, found = fit_tables(core, within, prior, refit, options, restarts)
         plain = {part.child for part in model.distributions if _is_plain(model, part)}
@@ -48,7 +63,7 @@ def fit_mixed(
         model = replace(model, distributions=tuple(tables), factors=fitted.factors)
         unseen = {name: cases for name, cases in found.unseen.items() if name in plain}
         report = replace(found, missing=report.missing, hidden=report.hidden, unseen=unseen)
-        if found.method == "EM":
+        if found.method == "EM" and not completed:
             note = "Gaps were inferred from the variables of tables alone, and not from formulas."
             warnings.warn(note, PplWarning, stacklevel=4)
     for child in formulas:
@@ -57,7 +72,27 @@ def fit_mixed(
         from ppl.backends import continuous
 
         model = continuous.fit_parameters(model, rows, options)
+    elif is_checkable:
+        _refuse_impossible(model, rows, data, options)
     return model, report
+
+
+def _is_formula(model: ModelIR, part: Part) -> bool:
+    """Whether a part that is not a plain table has anything written that could forbid a row."""
+    is_open = isinstance(part, Conditional) and isinstance(part.body, Unknown)
+    return not (is_open or _is_plain(model, part))
+
+
+def _refuse_impossible(model: ModelIR, rows: Rows, data: Dataset, options: Options) -> None:
+    try:
+        impossible = rows_where(rows, log_evidence(model, rows, options) == -np.inf)
+    except (Unsupported, TooLarge):
+        return  # the fit itself did not need these sums
+    if impossible.size:
+        raise DataError(
+            f"{impossible.text(data.row_name)} probability 0 whatever is learned.",
+            hint="Their cells contradict an `observe` or a distribution that is written out.",
+        )
 
 
 def _with_formula(model: ModelIR, child: str, rows: Rows, seed: int) -> ModelIR:

@@ -139,7 +139,7 @@ class Problem:
         return _map_parts(self.model, numeric)
 
     def fitted(self, values: Floats, counts: Floats) -> ModelIR:
-        return _map_parts(self.marked, lambda part: filled(part, values, counts))
+        return _map_parts(self.marked, lambda part: filled(self.marked, part, values, counts))
 
     def collect(self, by_state: Sequence[Floats]) -> Floats:
         """From counts over the scope of each open part to counts for each entry of the vector."""

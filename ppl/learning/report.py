@@ -30,7 +30,7 @@ class Unseen(NamedTuple):
     examples: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class FitReport:
     rows: int
     missing: Mapping[str, int]  # empty cells, for each variable that has some
@@ -57,6 +57,8 @@ class FitReport:
             more = f"; and {size - len(examples):,} more" if size > len(examples) else ""
             lines.append(f"  {child} | {'; '.join(examples)}{more}")
         return "\n".join(lines)
+
+    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         from ppl.display.notebook.results import report_html

@@ -1,15 +1,16 @@
 """Shortens learned numbers, for a file that people will read."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppl.ir.bodies import Body, Vector
+from ppl.ir.bodies import Body, NoisyMax, Vector
 from ppl.ir.expressions import Number
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import CaseFactor, Conditional, Feature, Table, part_expressions
-from ppl.learning.slots import map_leaves
+from ppl.learning.slots import map_leaves, noisy_or_effect
 
 DIGITS = 7  # significant ones: far finer than the error of any estimate
 
@@ -28,12 +29,24 @@ def rounded(fitted: ModelIR, original: ModelIR | None = None) -> ModelIR:
         return Number(_short(node.value)) if is_learned else node
 
     def row(body: Body) -> Body:
-        return Vector(tuple(map(number, body.entries))) if isinstance(body, Vector) else body
+        return (
+            replace(body, entries=tuple(map(number, body.entries)))
+            if isinstance(body, Vector)
+            else body
+        )
+
+    def cause(off: int, body: Body) -> Body:
+        chance = body.entries[1 - off] if isinstance(body, Vector) else None
+        is_learned = isinstance(chance, Number) and chance.value not in written
+        return noisy_or_effect(number(chance).value, off) if is_learned else body
 
     def short(part: Any) -> Any:
         match part:
             case Table() if part.counts is not None:
                 return replace(part, probabilities=np.vectorize(_short)(part.probabilities))
+            case Conditional(body=NoisyMax(off)) if fitted.shape([part.child]) == (2,):
+                at = fitted.variable[part.child].positions[off]
+                return replace(part, body=map_leaves(part.body, partial(cause, at)))
             case Conditional():
                 return replace(part, body=map_leaves(part.body, row))
             case CaseFactor():

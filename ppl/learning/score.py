@@ -96,9 +96,8 @@ class Score:
         if self.rmse is not None:
             facts.append(("RMSE", f"{self.rmse:.6g}"))
         if self.error_rate is not None:
-            facts.append(
-                ("Error rate", f"{self.error_rate:.4f} (accuracy {1 - self.error_rate:.1%})")
-            )
+            accuracy = "over 99.9%" if 0 < self.error_rate < 0.001 else f"{1 - self.error_rate:.1%}"
+            facts.append(("Error rate", f"{self.error_rate:.4f} (accuracy {accuracy})"))
             facts.append(("Log loss", f"{self.log_loss:.4f}"))
         lines = columns(facts)
         if 0 < len(self._levels) <= _LEVELS_TO_TABULATE and (confusion := self.confusion):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,13 +116,21 @@ class Marker:
         return Slot(start=self.size - stated.size, stated=stated)
 
 
-def filled(part: Part, values: Floats, counts: Floats) -> Part:
+def filled(model: ModelIR, part: Part, values: Floats, counts: Floats) -> Part:
     """A marked part with learned numbers in its slots, in the form in which it was written."""
+    levels = model.variable[part.child].levels if isinstance(part, Conditional) else ()
 
     def row(leaf: Body) -> Body:
         if not isinstance(leaf, Slot):
             return leaf
-        return Vector(tuple(map(Number, leaf.of(values).tolist())))
+        return Vector(tuple(map(Number, leaf.of(values).tolist())), float(leaf.of(counts).sum()))
+
+    def chance(off: int, leaf: Body) -> Body:
+        return (
+            noisy_or_effect(float(leaf.of(values)[1 - off]), off)
+            if isinstance(leaf, Slot)
+            else leaf
+        )
 
     def weight(old: Expr | Unknown, scale: Callable[[float], float] = float) -> Expr | Unknown:
         return Number(scale(values[old.start])) if isinstance(old, Slot) else old
@@ -130,6 +139,9 @@ def filled(part: Part, values: Floats, counts: Floats) -> Part:
         case Conditional(body=Slot() as slot):
             table, behind = slot.of(values).copy(), np.asarray(slot.of(counts).sum(axis=-1))
             return Table(part.child, part.parents, table, part.origin, behind)
+        case Conditional(body=NoisyMax(off)) if len(levels) == 2:
+            cause = partial(chance, levels.index(off))
+            return replace(part, body=map_leaves(part.body, cause))
         case Conditional():
             return replace(part, body=map_leaves(part.body, row))
         case OpenTableFactor():
@@ -139,6 +151,12 @@ def filled(part: Part, values: Floats, counts: Floats) -> Part:
         case Feature():
             return replace(part, weight=weight(part.weight, math.log))
     return part
+
+
+def noisy_or_effect(chance: float, off: int) -> Vector:
+    """A cause's row with an exact complement, which is what lets it be written as one number."""
+    entries = (Number(1 - chance), Number(chance))
+    return Vector(entries[::-1] if off else entries)
 
 
 def slots_of(part: Part) -> list[Slot]:

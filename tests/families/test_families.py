@@ -136,11 +136,12 @@ def test_softmax_copes_with_separable_collinear_data_and_an_unseen_level(random)
     assert (found > 0).all()
 
 
+@pytest.mark.parametrize("body", ["?", "learn(poisson)"])
 @pytest.mark.parametrize("base", [-2.0, 1.0, 16.0])
-def test_poisson_regression_recovers_its_rates(base, random):
+def test_poisson_regression_recovers_its_rates(base, body, random):
     x = random.normal(size=8000)
     y = random.poisson(np.exp(base + 0.7 * x)).astype(float)
-    model = fitted("input x : real; var y : count; y | x ~ ?", x=x * 1e5, y=y)
+    model = fitted(f"input x : real; var y : count; y | x ~ {body}", x=x * 1e5, y=y)
     assert np.log(predicted(model, x=[0, 1e5])[:, 0]) == pytest.approx([base, base + 0.7], abs=0.08)
 
 

@@ -38,3 +38,51 @@ def test_a_param_gets_its_posterior_mean():
     assert float(model.fit(rows).query("P(A = true)")) == approx(10 / 14, abs=0.02)
     with pytest.raises(ppl.ModelError, match="param p has no value"):
         model.score(rows)
+
+
+def test_real_gaps_that_depend_on_other_cells_do_not_bias_the_fit():
+    random = np.random.default_rng(0)
+    x = random.normal(size=4000)
+    y = x + 0.3 * random.normal(size=4000)
+    rows = pd.DataFrame({"x": np.where(y > 0, np.nan, x), "y": y})
+    with pytest.warns(ppl.PplWarning, match="were drawn"):
+        fitted = ppl.parse("var x, y : real\nx ~ ?\ny | x ~ ?").fit(rows)
+    assert fitted.fit_report.missing == {"x": (y > 0).sum()}
+    found = fitted.query("P(x)").to_dict()["summary"]["x"]  # the filled cells give -0.8 and 0.65
+    assert (found["mean"], found["sd"]) == approx((0, 1), abs=0.05)
+    assert fitted.predict(pd.DataFrame({"x": [2.0]}), "y")[0] == approx(2, abs=0.08)
+
+
+@pytest.mark.filterwarnings("ignore::ppl.PplWarning")
+def test_a_few_labelled_rows_are_helped_by_many_others():
+    rows = ppl.parse(KNOWN.replace("(3, 2)", "(5, 1)")).sample(3000, seed=1)
+    rows["K"] = rows["K"].where(rows.groupby("K", observed=True).cumcount() < 8)
+    fitted = ppl.parse(LEAF % ("?", "?")).fit(rows)
+    assert float(fitted.query("P(K = a)")) == approx(0.3, abs=0.03)
+    assert fitted.predict(pd.DataFrame({"K": ["a", "b"]}), "x").tolist() == approx([0, 5], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "x ~ ?\nK | x ~ ?\nobserve K = a",
+        "K ~ ?\nx | K ~ ?\nobserve x > 0",
+        "x ~ exponential(1)\nK | x ~ ?",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::ppl.PplWarning")
+def test_a_formula_is_not_fitted_to_a_forbidden_row(rest):
+    rows = pd.DataFrame({"K": list("aabaa"), "x": [1.0, 2, -1, 3, 4]})
+    with pytest.raises(ppl.DataError, match=r"[Rr]ow 3"):
+        ppl.parse(f"var K : {{a, b}}\nvar x : real\n{rest}").fit(rows)
+
+
+def test_a_regression_allows_for_a_feature_on_its_child():
+    model = ppl.parse("input x : real\nvar K : {a, b}\nK | x ~ ?\nfeature 2: K = a")
+    rows = pd.DataFrame({"K": list("aabb") * 50, "x": [0.0, 1] * 100})
+    assert model.fit(rows).posteriors(rows[["x"]])["K=a"].mean() == approx(0.5, abs=0.03)
+
+
+def test_a_guessed_noise_is_flagged():
+    with pytest.warns(ppl.PplWarning, match="is a guess"):
+        ppl.parse("var x : real\nx ~ ?").fit(pd.DataFrame({"x": [3.0]}))

@@ -140,7 +140,7 @@ def test_no_single_change_improves_on_hill_climbing(seed):
     sample = random_table(seed, 6)
     graph = [set(parents) for parents in learned(sample, method="hc")]
     height = total(sample, graph)
-    for a, b in combinations(range(6), 2):
+    for a, b in combinations(range(12), 2):
         for into_a, into_b in [(set(), set()), ({b}, set()), (set(), {a})]:
             other = dict(enumerate(graph)) | {
                 a: graph[a] - {b} | into_a,
@@ -274,3 +274,15 @@ def test_left_out_entries_equal_recounting():
         for b in range(sample.sizes[target]):
             total = sum(row[:2] == (a, b) for row in others) + sample.sizes[2]
             assert logs[b, at] == pytest.approx(math.log((others.count((a, b, c)) + 1) / total))
+
+
+def test_among_gaps_only_the_arcs_that_filled_cells_support_are_kept():
+    columns = list(np.random.default_rng(1).integers(2, size=(12, 500)))
+    sample = with_gaps(Sample(columns, [2] * 12), 0.5)
+    supported = set()
+    for a, b in combinations(range(12), 2):
+        both = (sample.columns[a] >= 0) & (sample.columns[b] >= 0)
+        pair = Sample([columns[a][both], columns[b][both]], [2, 2])
+        if by_hand(pair, 0, (1,), "bic") > by_hand(pair, 0, (), "bic"):
+            supported.add(NAMES[a] + NAMES[b])
+    assert skeleton(learned(sample, method="hc")) <= supported

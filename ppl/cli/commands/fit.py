@@ -6,9 +6,15 @@ from typing import Any
 import click
 
 import ppl
-from ppl.cli.data_options import data_argument, data_options, prior_option, scheduler_option
+from ppl.cli.data_options import (
+    data_argument,
+    data_options,
+    prior_option,
+    put_model,
+    scheduler_option,
+)
 from ppl.cli.options import compute_options, model_argument, output_option
-from ppl.cli.output import progress_bar, say, show
+from ppl.cli.output import progress_bar, say
 
 
 @click.command("fit")
@@ -28,14 +34,8 @@ from ppl.cli.output import progress_bar, say, show
 @compute_options
 def command(model: Path, data: Path, output: Path | None, **keywords: Any) -> None:
     """Fill each `?` and `param` of MODEL from DATA."""
-    from ppl.learning.rounding import rounded
-
     original = ppl.load(model)
     with progress_bar() as progress:
         fitted = original.fit(data, progress=progress, **keywords)
-    readable = ppl.Model(rounded(fitted._ir, original._ir))
-    if output is None:
-        show(str(readable).removesuffix("\n"))
-    else:  # only .ppl promises to rescale rows that rounding has moved off a sum of 1
-        (readable if output.suffix.lower() == ".ppl" else fitted).save(output)
+    put_model(fitted, output, original)
     say(str(fitted.fit_report))

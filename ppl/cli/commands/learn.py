@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ppl.cli.data_options import data_argument, data_options, folds_option, prior_option
+from ppl.cli.data_options import data_argument, data_options, folds_option, prior_option, put_model
 from ppl.cli.options import compute_options, json_option, output_option
 from ppl.cli.output import progress_bar, say, show, show_json
 
@@ -60,7 +60,7 @@ def command(data: Path, output: Path | None, as_json: bool, **keywords: Any) -> 
     with progress_bar() as progress:
         model = learn(data, progress=progress, **keywords)
     if output:
-        model.save(output)
+        put_model(model, output)
     if as_json:
         show_json(_facts(model))
         return
@@ -68,7 +68,7 @@ def command(data: Path, output: Path | None, as_json: bool, **keywords: Any) -> 
     if output:
         say(f"Saved {len(model.variables)} variables and {len(_arcs(model))} arcs in {output}.")
     else:
-        show(str(model).removesuffix("\n"))
+        put_model(model, None)
         # As comments, so that what is printed is still a model.
         report = "".join(f"\n# {line}".rstrip(" ") for line in report.split("\n"))
     if model.validation:

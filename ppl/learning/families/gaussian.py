@@ -61,6 +61,9 @@ def _regression(examples: Examples, usual_noise: float | None) -> tuple[Body, fl
     weights, _, rank, _ = np.linalg.lstsq(centred, targets, rcond=1e-10)
     spare = examples.size - int(rank) - 1
     noise = math.sqrt(((targets - centred @ weights) ** 2).sum() / spare) if spare > 0 else 1.0
+    if spare <= 0:
+        note = f"There are too few rows to measure the noise of {examples.child.name}"
+        warnings.warn(f"{note}, so its standard deviation is a guess.", PplWarning, stacklevel=2)
     noise = max(noise, _LEAST_NOISE) * scale
     if usual_noise and noise <= _LEAST_NOISE * scale:
         # A few rows that agree exactly, as rounded ones may, do not show that all will.

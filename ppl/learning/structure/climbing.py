@@ -80,7 +80,7 @@ def _wander(walk: Walk, random: np.random.Generator) -> None:
     arcs = walk.arcs()
     for at in random.permutation(len(arcs))[: len(arcs) * 2 // 3 + 1]:
         if walk.may_reverse_freely(*arcs[at]):
-            walk.apply(Move(*arcs[at], reverse=True))
+            walk.apply(Move(arcs[at][0], arcs[at][1], reverse=True))
 
 
 def _tear_up(walk: Walk, random: np.random.Generator) -> Flags:

@@ -20,6 +20,7 @@ from ppl.learning.structure.settings import Criterion
 _MAX_COPIES = 8
 _COPIED_ROWS = 20_000  # few rows are filled several times over, to average out the draws
 _SWEEPS = 3
+_SETTLING_ROUNDS = 15
 
 # The log density of one column given its parents, in each row of a sample.
 Density: TypeAlias = Callable[[Sample], Floats]
@@ -43,14 +44,38 @@ class Completion:
 
     def redraw(self, graph: Graph) -> None:
         """Fit the graph to the sample as it stands and draw the gaps again, a few times."""
-        families = [[*members(parents), child] for child, parents in enumerate(graph)]
+        families = _families(graph)
         for _ in range(_SWEEPS):
-            densities = [_fit(self.sample, family) for family in families]
-            for column, gaps in enumerate(self._gaps):
-                if len(gaps):
-                    touched = [child for child, family in enumerate(families) if column in family]
-                    blanket = {member for child in touched for member in families[child]}
-                    self._draw(column, blanket, [densities[child] for child in touched])
+            self._sweep(families, [_fit(self.sample, family) for family in families])
+
+    def settle(self, graph: Graph) -> None:
+        """Stochastic EM for a known graph.
+
+        It starts from each family's complete rows, since from afar it is slow if they are few.
+        """
+        families = _families(graph)
+        densities = [_fit(self._complete_rows(family), family) for family in families]
+        for _ in range(_SETTLING_ROUNDS):
+            self._sweep(families, densities)
+        for _ in range(_SETTLING_ROUNDS):
+            self.redraw(graph)
+
+    def _complete_rows(self, family: list[int]) -> Sample:
+        """Or all rows as they stand, if too few are complete to fit the family."""
+        drawn = np.unique(np.concatenate([self._gaps[column] for column in family]))
+        if self.sample.length - len(drawn) <= 2 * len(family) * self.sample.copies:
+            return self.sample
+        columns = [np.empty(self.sample.length - len(drawn))] * len(self._gaps)
+        for column in family:
+            columns[column] = np.delete(self.sample.columns[column], drawn)
+        return self.sample._replace(columns=columns)
+
+    def _sweep(self, families: Sequence[list[int]], densities: Sequence[Density]) -> None:
+        for column, gaps in enumerate(self._gaps):
+            if len(gaps):
+                touched = [child for child, family in enumerate(families) if column in family]
+                blanket = {member for child in touched for member in families[child]}
+                self._draw(column, blanket, [densities[child] for child in touched])
 
     def confirmed(self, graph: Graph, required: Graph, criterion: Criterion) -> Graph:
         """The graph without the arcs that only drawn cells support.
@@ -107,6 +132,10 @@ class Completion:
         self.sample.columns[column][gaps] = drawn
 
 
+def _families(graph: Graph) -> list[list[int]]:
+    return [[*members(parents), child] for child, parents in enumerate(graph)]
+
+
 def _fit(sample: Sample, family: list[int]) -> Density:
     """The density of the family's last column, smoothed so that every value stays possible."""
     discrete = [column for column in family if sample.sizes[column]]
@@ -131,6 +160,6 @@ def _fit(sample: Sample, family: list[int]) -> Density:
     def density(rows: Sample) -> Floats:
         at = rows.cells(discrete)
         residuals = (residual_weights[at].T * design(rows)).sum(axis=0)
-        return np.asarray(np.log(precisions[at]) - precisions[at] * residuals**2) / 2
+        return np.asarray((np.log(precisions[at]) - precisions[at] * residuals**2) / 2)
 
     return density

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.ir.parts import Ints
+from ppl.ir.parts import Floats, Ints
+from ppl.ir.rows import Rows
+from ppl.ir.variables import Variable
+from ppl.learning.families.examples import spread
 
 # A set of columns, as the bits of an integer.
 ColumnSet: TypeAlias = int
@@ -50,3 +53,34 @@ class Sample(NamedTuple):
             cells *= self.sizes[column]
             cells += self.columns[column]
         return cells
+
+
+def standardised(variables: Sequence[Variable], rows: Rows) -> Sample:
+    """A change of units shifts all scores alike, and these units lose the least precision."""
+    columns = []
+    for variable in variables:
+        cells = rows.columns[variable.name]
+        if not variable.is_discrete:
+            centre, scale = _units(cells)
+            cells = (cells - centre) / scale
+        columns.append(cells)
+    return Sample(columns, [len(variable.levels) for variable in variables])
+
+
+def in_units_of(
+    completed: Sample, variables: Sequence[Variable], rows: Rows
+) -> dict[str, NDArray[Any]]:
+    """The columns of the rows, with each gap as it is in a completion of their sample."""
+    columns = {}
+    for variable, drawn in zip(variables, completed.columns, strict=True):
+        given, drawn = rows.columns[variable.name], drawn[: rows.size]
+        if not variable.is_discrete:
+            centre, scale = _units(given)
+            drawn = np.where(np.isnan(given), centre + scale * drawn, given)
+        columns[variable.name] = drawn
+    return columns
+
+
+def _units(column: Floats) -> tuple[float, float]:
+    filled = column[~np.isnan(column)]
+    return (float(filled.mean()), spread(filled)) if len(filled) else (0.0, 1.0)

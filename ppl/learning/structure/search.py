@@ -7,16 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import QueryError, TooLarge
-from ppl.ir.parts import Floats
 from ppl.ir.rows import MISSING, Rows
 from ppl.ir.variables import Variable
-from ppl.learning.families.examples import spread
 from ppl.learning.structure.climbing import hill_climb, restarted_search, tabu_search
 from ppl.learning.structure.constraints import Constraints, build_constraints
 from ppl.learning.structure.gaps import Completion, gaps_in
 from ppl.learning.structure.optimal import MAX_COLUMNS, optimal_graph, optimal_work
 from ppl.learning.structure.refining import refined
-from ppl.learning.structure.sample import Graph, Sample, members
+from ppl.learning.structure.sample import Graph, Sample, in_units_of, members, standardised
 from ppl.learning.structure.scores import Scorer
 from ppl.learning.structure.settings import CLASSIFIERS, TREES, Criterion, Search
 from ppl.learning.structure.trees import best_tree
@@ -59,28 +57,13 @@ def completed_columns(
 ) -> dict[str, NDArray[Any]]:
     """The columns with each gap filled by a draw from a network learned on them."""
     _, sample = _search(variables, rows, Search("hc", seed=seed), None)
-    columns = {}
-    for variable, drawn in zip(variables, sample.columns, strict=True):
-        given, drawn = rows.columns[variable.name], drawn[: rows.size]
-        if not variable.is_discrete:
-            centre, scale = _units(given)
-            drawn = np.where(np.isnan(given), centre + scale * drawn, given)
-        columns[variable.name] = drawn
-    return columns
+    return in_units_of(sample, variables, rows)
 
 
 def _search(
     variables: Sequence[Variable], rows: Rows, search: Search, progress: Progress
 ) -> tuple[Graph, Sample]:
-    columns = []
-    for variable in variables:
-        cells = rows.columns[variable.name]
-        if not variable.is_discrete:
-            # A change of units shifts all scores alike, and these units lose the least precision.
-            centre, scale = _units(cells)
-            cells = (cells - centre) / scale
-        columns.append(cells)
-    sample = Sample(columns, [len(variable.levels) for variable in variables])
+    sample = standardised(variables, rows)
     _check_fit(search, sample)
     constraints = _constraints(variables, search)
     target = next((at for at, v in enumerate(variables) if v.name == search.target), 0)
@@ -113,11 +96,6 @@ def _search(
     if completion and search.criterion.name != "likelihood":
         graph = completion.confirmed(graph, constraints.required, search.criterion)
     return graph, sample
-
-
-def _units(column: Floats) -> tuple[float, float]:
-    filled = column[~np.isnan(column)]
-    return (float(filled.mean()), spread(filled)) if len(filled) else (0.0, 1.0)
 
 
 def _check_fit(search: Search, sample: Sample) -> None:
