@@ -81,7 +81,7 @@ class Contraction:
         self.single = {at: 0 for at in relevant if sizes[at] == 1 and at not in given.levels}
         fixed = self.single.keys() | given.levels.keys()
         self.outputs = [tuple(at for at in scope if at not in given.levels) for scope in outputs]
-        reported = 8 * sum(size_of(scope, sizes) for scope in self.outputs)
+        reported = 8 * max((size_of(scope, sizes) for scope in self.outputs), default=0)
         if reported > max_memory:
             raise too_large(reported, max_memory)
         free_outputs = tuple(tuple(at for at in scope if at not in fixed) for scope in outputs)

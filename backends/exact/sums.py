@@ -1,8 +1,8 @@
 """Sums for evidence that changes from call to call, on whichever executor has paid for itself.
 
-A first call runs the dense plan, which needs no compiling. Once the calls so far have cost as much
-as a better order, a circuit or a jitted circuit would, that is built: so preparing never takes
-much longer than the work already done, or about to be. Work is counted, never timed.
+A first call runs the dense plan, which needs no compiling. A better order, a circuit and a jitted
+circuit each follow when their price is at most a few times the work already done, or in hand.
+Work is counted, never timed.
 """
 
 import math
@@ -26,6 +26,7 @@ from .steps import size_of
 _PLANNING_STEP = 15_000
 _BUILDING_STEP, _BUILDING_PRODUCT = 80_000, 20
 
+_FORESIGHT = 4  # calls expected to follow, for each one that came after the first
 _MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
 _BYTES_PER_PRODUCT = 40  # while it is
 _MANY_REPEATS = 64  # that an order is searched for, once a plan is in steady use
@@ -135,7 +136,7 @@ class Sums:
             work += _PLANNING_STEP * len(plan.steps)
             self._price = max(self._price, _price_of(contraction))
         is_first, self._last = self._last is None, contraction
-        self._spent += 0 if is_first else work
+        self._spent += 0 if is_first else _FORESIGHT * work
         self._spent += plan.work * given.rows
         if given.tables or (self._spent < self._price and options.jit != "always"):
             return None
