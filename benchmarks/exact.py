@@ -131,7 +131,8 @@ def start_up(_):
 
 
 def main(words=()):
-    run_parts((repeated, batched, whole, start_up), words)
+    # Processes first, since the peak memory of a child starts from that of its parent.
+    run_parts((whole, start_up, repeated, batched), words)
 
 
 if __name__ == "__main__":

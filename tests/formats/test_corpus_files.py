@@ -85,7 +85,7 @@ def instance(corpus, name):
     return model, read_evidence(corpus / f"uai/{name}.uai.evid", model)
 
 
-@pytest.mark.parametrize("name", QUICK_INSTANCES)
+@pytest.mark.parametrize("name", [*QUICK_INSTANCES, "Grids_13", "ObjectDetection_74", "linkage_21"])
 def test_competition_marginals_and_partition_function(corpus, marginals, name):
     model, findings = instance(corpus, name)
     published = (corpus / f"uai/{name}.uai.MAR").read_text().split()[2:]
