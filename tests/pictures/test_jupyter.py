@@ -173,14 +173,6 @@ def test_gibbs_has_a_trace_which_is_not_passed_off_as_draws(car):
         result.to_arviz()
 
 
-def test_an_answer_from_data_with_gaps_does_not_start_with_exact(car):
-    rows = car.sample(40, seed=1)[["Fuel", "Start"]]
-    rows.loc[:5, "Fuel"] = None
-    model = ppl.parse("var Fuel, Start : {Yes, No}; Fuel ~ ?; Start | Fuel ~ ?")
-    text = repr(model.query("P(Fuel)", data=rows))
-    assert "backend: sampling the gaps in the data, then exact (approximate" in text
-
-
 def test_long_names_that_differ_in_the_middle_are_told_apart():
     a, b = (f"{'a long start ' * 4}{middle}{' a long end' * 4}" for middle in ("cats", "dogs"))
     model = ppl.parse(f'var "{a}", "{b}" : {{"{a}", "{b}"}}; "{a}" ~ uniform; "{b}" ~ uniform')

@@ -54,4 +54,6 @@ def test_a_notebook_runs_and_its_claims_hold(path, models, tmp_path):
 def test_the_titanic_notebook_reads_the_real_file(corpus, models, tmp_path):
     (tmp_path / "notebooks").mkdir()
     shutil.copy(corpus / "data/titanic_train.csv", tmp_path / "notebooks")
-    assert "Age 177" in run("4_titanic", models, tmp_path)
+    outputs = run("4_titanic", models, tmp_path)
+    assert "Age 177" in outputs
+    assert "backend: sampling the gaps in the data, then exact (approximate" in outputs
