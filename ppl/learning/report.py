@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.display.text import inert
 from ppl.ir.model import ModelIR
 from ppl.ir.parts import Floats
 from ppl.learning.auxiliary import is_auxiliary
@@ -56,7 +57,7 @@ class FitReport:
         for child, (size, examples) in self.unseen.items():
             more = f"; and {size - len(examples):,} more" if size > len(examples) else ""
             lines.append(f"  {child} | {'; '.join(examples)}{more}")
-        return "\n".join(lines)
+        return "\n".join(map(inert, lines))
 
     __repr__ = __str__
 

@@ -45,3 +45,8 @@ def test_each_fitted_row_of_a_partly_open_table_has_its_count(cli, tmp_path):
 def test_a_few_errors_are_not_called_perfect(table):
     model = ppl.parse("var A : {p, q}; A ~ [0.9, 0.1]")
     assert "accuracy over 99.9%" in str(model.score(table("A", "p " * 3000 + "q"), "A"))
+
+
+def test_a_report_spells_out_control_characters(table):
+    model = ppl.parse('var A, "B\x1b" : {p, q}; A ~ ?; "B\x1b" ~ uniform')
+    assert "no column: B\\x1b" in repr(model.fit(table("A", "p q")).fit_report)

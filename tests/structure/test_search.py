@@ -276,8 +276,9 @@ def test_left_out_entries_equal_recounting():
             assert logs[b, at] == pytest.approx(math.log((others.count((a, b, c)) + 1) / total))
 
 
-def test_among_gaps_only_the_arcs_that_filled_cells_support_are_kept():
-    columns = list(np.random.default_rng(1).integers(2, size=(12, 500)))
+@pytest.mark.parametrize("seed", range(4))
+def test_among_gaps_only_the_arcs_that_filled_cells_support_are_kept(seed):
+    columns = list(np.random.default_rng(seed).integers(2, size=(12, 500)))
     sample = with_gaps(Sample(columns, [2] * 12), 0.5)
     supported = set()
     for a, b in combinations(range(12), 2):
