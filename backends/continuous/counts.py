@@ -16,8 +16,9 @@ from .posterior import Draws, Key, Posterior
 from .starts import starting_points
 from .sums import beliefs, merged
 
-_MAX_RANGE = 100_000
-_MAX_WORK = 2e6  # table entries in one evaluation of the density
+_MAX_RANGE = 5000
+_MAX_WORK = 1e6  # table entries in one evaluation of the density
+_MAX_QUERY_WORK = 4096  # in a query's own row, which is held once for every draw
 _GROWTH = 3
 _NEGLIGIBLE = 1e-3  # the chance that some row's count is at or past the end of its range
 _ROUNDING = 1e-9  # of a sum of probabilities
@@ -76,8 +77,12 @@ def cramped_counts(posterior: Posterior, draws: Draws) -> list[str]:
 
 def _is_affordable(posterior: Posterior) -> bool:
     ranges = ranges_of(posterior)
-    work = sum(r.block.size * r.block.entries() for r in posterior.rowsets if r.block.scene.ranges)
-    return max(ranges.values(), default=0) <= _MAX_RANGE and work <= _MAX_WORK
+    blocks = [rowset.block for rowset in posterior.rowsets if rowset.block.scene.ranges]
+    return (
+        max(ranges.values(), default=0) <= _MAX_RANGE
+        and sum(block.size * block.entries() for block in blocks) <= _MAX_WORK
+        and all(block.scene.is_data or block.entries() <= _MAX_QUERY_WORK for block in blocks)
+    )
 
 
 def _overflows(posterior: Posterior, values: Mapping[Key, Floats]) -> dict[str, float]:

@@ -18,7 +18,7 @@ from ppl.ir.queries import Likelihood
 from ppl.ir.variables import Variable
 from ppl.ir.weights import log_rows, log_weight
 
-from .arrays import xp
+from .arrays import never, xp
 from .evaluation import State
 from .families import ANY, COUNTING, FAMILIES, WHOLE, Range
 from .randomness import Random, Shape
@@ -116,8 +116,13 @@ def draw(options: Sequence[Branch], random: Random | None, shape: Shape) -> Arra
     return values
 
 
-def draw_child(part: Distribution, at: State, random: Random, shape: Shape) -> tuple[Array, Array]:
-    """A value of the child for each state, and where its distribution is undefined."""
+def draw_child(
+    part: Distribution, at: State, random: Random, shape: Shape, reserve: float = 0.0
+) -> tuple[Array, Array, Array]:
+    """A value of the child for each state, its log weight, and where it is undefined.
+
+    A share of the draws up to `reserve` goes to rare levels, and the weights make up for it.
+    """
     child = at.model.variable[part.child]
     if isinstance(part, Table):
         rows = at.xp.asarray(part.probabilities)[tuple(at.state[name] for name in part.parents)]
@@ -125,10 +130,16 @@ def draw_child(part: Distribution, at: State, random: Random, shape: Shape) -> t
         rows = xp.exp(log_rows(part.body, child, at))
     else:
         values = xp.broadcast_to(draw(branches(part.body, child.kind, at), random, shape), shape)
-        return xp.where(xp.isnan(values), 1.0, values), xp.isnan(values)
-    totals = xp.cumsum(rows, axis=-1)
+        return xp.where(xp.isnan(values), 1.0, values), np.zeros(()), xp.isnan(values)
+    raised = xp.where(rows > 0, xp.maximum(rows, reserve / rows.shape[-1]), rows)
+    totals = xp.cumsum(raised, axis=-1)
     point = random.random(shape) * totals[..., -1]
-    return (totals[..., :-1] <= point[..., None]).sum(axis=-1), xp.isnan(point)
+    drawn = (totals[..., :-1] <= point[..., None]).sum(axis=-1)
+    if not reserve or never(raised > rows):
+        return drawn, np.zeros(()), xp.isnan(point)
+    ratios = xp.broadcast_to(rows / raised * totals[..., -1:], (*shape, rows.shape[-1]))
+    logs = xp.log(xp.take_along_axis(ratios, drawn[..., None], -1)[..., 0])
+    return drawn, logs, xp.isnan(point)
 
 
 def log_term(part: Part, at: State, active: Array = np.True_) -> Array:

@@ -23,6 +23,7 @@ from .randomness import KeyedRandom, Random, key_from
 from .scene import Claim, Scene, claim_scope
 
 _WORTH_COMPILING = 2**21  # states; compiling one step takes about as long as running it on these
+_RESERVE = 0.02  # of a step's draws for its rare levels, which may be what explains the evidence
 
 
 class Particles(NamedTuple):
@@ -41,6 +42,9 @@ class Sweep:
         self._resample, self._weigh = resample, weigh
         model = scene.model
         self._needed = scene.needed(self.wanted[:-1])
+        informed = scene.needed() if weigh else {}
+        causes = [name for name in informed if not always(scene.known(name))]
+        self._reserves = dict.fromkeys(causes, min(_RESERVE, 0.5 / max(len(causes), 1)))
         self.steps: list[tuple[str | Part | Claim, tuple[str, ...]]] = []
         checks: list[tuple[Part | Claim, tuple[str, ...]]] = []
         if weigh:
@@ -168,7 +172,9 @@ class Sweep:
                 drawn = xp.floor(random.random(shape) * count).astype(int)
                 gain = np.where(is_open, np.log(count), 0.0)
             else:
-                drawn, wrong = draw_child(part, at, random, shape)
+                reserve = self._reserves.get(step, 0.0)
+                drawn, logs, wrong = draw_child(part, at, random, shape, reserve)
+                gain = gain + xp.where(is_open, logs, 0.0) if logs.ndim else gain
             state[step] = xp.where(is_open, drawn, state[step])
         return part, xp.asarray(gain), wrong & is_open
 

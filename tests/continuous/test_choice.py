@@ -70,3 +70,15 @@ def test_a_truncated_model_is_scored_exactly():
     model = ppl.parse("var y : real; y ~ normal(0, 1); observe y > 1")
     expected = 1000 * (stats.norm.logpdf(2) - stats.norm.logsf(1))
     assert model.score(pd.DataFrame({"y": [2.0] * 1000})).log_likelihood == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("backend", ["weighting", "smc"])
+def test_a_rare_cause_that_explains_the_evidence_is_not_overlooked(backend):
+    model = ppl.parse("""
+        var fault : bool; var s, y : real
+        fault ~ bernoulli(1e-8); s ~ uniform(0.9, 1.1); y ~ normal(if fault then 10 else 0, s)
+    """)
+    sds = np.linspace(0.9, 1.1, 1001)
+    sound, faulty = (stats.norm.pdf(7, mean, sds).mean() for mean in (0, 10))
+    answer = model.query("P(fault | y = 7)", backend=backend)
+    assert answer["true"] == pytest.approx(1e-8 * faulty / (1e-8 * faulty + sound), abs=0.03)

@@ -59,20 +59,20 @@ def test_empty_leaves_and_formulas_are_listed_with_the_hidden_cells_behind_them(
 
 FAR_APART = """
     var z : bool; var N : count; var y : real
-    z ~ bernoulli(0.5); N ~ poisson(if z then 400 else 2); y ~ normal(log(1 + N), 3)
+    z ~ bernoulli(0.5); N ~ poisson(if z then 150 else 2); y ~ normal(log(1 + N), 3)
 """
 
 
 def test_a_component_far_beyond_the_first_range_is_not_lost():
     n = np.arange(1000)
-    low, high = (stats.poisson.pmf(n, r) @ stats.norm.pdf(4, np.log1p(n), 3) for r in (2, 400))
+    low, high = (stats.poisson.pmf(n, r) @ stats.norm.pdf(4, np.log1p(n), 3) for r in (2, 150))
     answer = ppl.parse(FAR_APART).query("P(z | y = 4)", backend="nuts", samples=4000)
     assert answer["true"] == pytest.approx(high / (low + high), abs=0.03)
     assert answer.backend == "forward"
 
 
 def test_a_range_that_cannot_grow_enough_is_unreliable(monkeypatch):
-    monkeypatch.setattr(counts, "_MAX_RANGE", 200)
+    monkeypatch.setattr(counts, "_MAX_RANGE", 100)
     with pytest.warns(ppl.UnreliableWarning, match="count N may be above"):
         ppl.parse(FAR_APART).query("P(z | y = 4)", backend="nuts", samples=1000)
 
