@@ -5,6 +5,7 @@ evidence moves the parameters too far for that, the row joins the data in a run 
 """
 
 import hashlib
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -60,15 +61,17 @@ def posterior_of(model: ModelIR, rowsets: list[RowSet], options: Options) -> Pos
 
 def draw_posterior(backend: str, posterior: Posterior, options: Options) -> tuple[Posterior, Draws]:
     """The draws, and the posterior with as much room as its unknown counts turned out to need."""
+    deadline = time.monotonic() + (options.time_limit or np.inf)
     posterior = with_room_to_start(posterior)
     while cramped := cramped_counts(posterior, draws := _sample(backend, posterior, options)):
-        if (wider := widened(posterior, cramped)) is None:
+        left = deadline - time.monotonic()
+        if left <= 0 or (wider := widened(posterior, cramped)) is None:
             complaint = (
                 f"The count {cramped[0]} may be above {ranges_of(posterior)[cramped[0]] - 1:,}, "
                 "which is as far as it could be summed. Make it `real`, or give it a tighter prior."
             )
             return posterior, draws._replace(complaints=(*draws.complaints, complaint))
-        posterior = wider
+        posterior, options = wider, options._replace(time_limit=options.time_limit and left)
     return posterior, draws
 
 
