@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from ppl.ir.graph import reachable
 from ppl.ir.parts import Floats
 
 from ..protocol import Options
@@ -39,6 +41,7 @@ class Scheme:
         collapsed = Collapsed(reduced, most_entries)
         self.sizes, self.blocks = collapsed.sizes, collapsed.blocks
         self.possible, self.moved = collapsed.possible, len(collapsed.touching)
+        self.moving = sorted(collapsed.touching)
         colours = _coloured([Update(v, [*own.values()]) for v, own in collapsed.touching.items()])
         stages = colours + _by_depth(collapsed.restore)
         self.moves = len(colours)
@@ -67,6 +70,32 @@ def _by_depth(updates: Sequence[Update]) -> list[list[Update]]:
     return list(groups.values())
 
 
+class Stretch(NamedTuple):
+    """Counts from some sweeps: of the query, and of the moving variables that it depends on."""
+
+    asked: Tally
+    behind: Tally
+
+    def then(self, later: "Stretch") -> "Stretch":
+        return Stretch(self.asked + later.asked, self.behind + later.behind)
+
+    @property
+    def samples(self) -> int:
+        return self.asked.samples
+
+
+def _moving_behind(reduced: Reduced, scheme: Scheme, asked: Sequence[int]) -> list[int]:
+    """If these are stuck the answer is biased, though its own R-hat may barely show it."""
+    scopes = [table.scope for table in (*reduced.weights, *reduced.distributions.values())]
+    linked: defaultdict[int, list[int]] = defaultdict(list)
+    for first, *rest in scopes + [(block.variable, *block.members) for block in scheme.blocks]:
+        linked[first] += rest
+        for other in rest:
+            linked[other].append(first)
+    found = reachable((reduced.row[variable] for variable in asked), linked.__getitem__)
+    return [variable for variable in scheme.moving if variable in found]
+
+
 class Chains:
     def __init__(self, reduced: Reduced, question: Question, options: Options, budget: Budget):
         self._reduced, self._question, self._budget = reduced, question, budget
@@ -74,7 +103,12 @@ class Chains:
         self.scheme = scheme = reduced.derived(("scheme", most), lambda: Scheme(reduced, most))
         if not scheme.possible:
             raise NothingFits.at_all()
-        lane_bytes = scheme.sweep.lane_bytes + 48 * int(question.sizes.sum())
+        behind = _moving_behind(reduced, scheme, question.variables) if scheme.moves else []
+        counted = set() if question.combined else {reduced.row[at] for at in question.variables}
+        self._behind = [variable for variable in behind if variable not in counted]
+        self._behind_sizes = np.array([scheme.sizes[at] for at in self._behind], np.intp)
+        cells = int(question.sizes.sum() + self._behind_sizes.sum())
+        lane_bytes = scheme.sweep.lane_bytes + 48 * cells
         lane_bytes += sum(each.nbytes for each in scheme.sweep.no_chances(1))
         room = power_of_two_below(
             min(max(options.max_memory, LEAST_MEMORY) // 2, 2**29) / lane_bytes
@@ -146,7 +180,12 @@ class Chains:
             self._state = np.array(lanes.state)
         return done
 
-    def run(self, samples: int, kept: int) -> Tally:
+    def visit(self) -> State:
+        """The chains' states after one more sweep."""
+        self.run(self.count, 0)
+        return self._state.copy()
+
+    def run(self, samples: int, kept: int) -> Stretch:
         """Draw so many samples, or fewer if time runs out, after `kept` earlier ones."""
         question, sweep, reduced = self._question, self.scheme.sweep, self._reduced
         tally = Tally(question.sizes, self.count)
@@ -170,15 +209,20 @@ class Chains:
                 if self._budget.out_of_time:
                     break
             self._state = np.array(lanes.state)
+        chances = [np.asarray(each) for each in lanes.chances]
         if not question.combined:
-            self._count_chances(tally, [np.asarray(each) for each in lanes.chances], counts)
-        return tally
+            rows = [reduced.row[variable] for variable in question.variables]
+            self._count_chances(tally, rows, chances, counts)
+        behind = Tally(self._behind_sizes, self.count)
+        self._count_chances(behind, self._behind, chances, counts)
+        return Stretch(tally, behind)
 
-    def _count_chances(self, tally: Tally, chances: list[Floats], counts: Floats) -> None:
+    def _count_chances(
+        self, tally: Tally, rows: list[int], chances: list[Floats], counts: Floats
+    ) -> None:
         """Rao-Blackwellise: count the distributions that were drawn from, and not the draws."""
         counts = counts[: self.count]
-        for start, variable in zip(tally.starts, self._question.variables, strict=False):
-            row = self._reduced.row[variable]
+        for start, row in zip(tally.starts, rows, strict=False):
             if row in self._reduced.fixed:
                 tally.sums[start + self._reduced.fixed[row]] = counts
             else:

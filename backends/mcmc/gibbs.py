@@ -48,8 +48,8 @@ def _answer(model: ModelIR, question: Question, options: Options) -> Answer:
     early = chains.run(_next(sweeps * chains.count, (most + 1) // 2), 0)
     late = chains.run(_next(early.samples, most - early.samples), early.samples)
     while True:
-        both, r_hat = early + late, split_r_hat(early, late)
-        reading = question.read(both, correlated=True)
+        both, r_hat = early.then(late), max(map(split_r_hat, early, late))
+        reading = question.read(both.asked, correlated=True)
         mixed = r_hat <= MAX_R_HAT or not chains.scheme.moves
         precise = mixed and reading.precise
         affordable = min(budget.work_left / chains.sweep_work, MOST_SAMPLES) * chains.count
@@ -68,9 +68,8 @@ def _answer(model: ModelIR, question: Question, options: Options) -> Answer:
         )
     if chains.starts < _FEWEST_STARTS:
         doubts.insert(0, f"Only {chains.starts} separate starting states were found.")
-    run = Run(
-        reading._replace(doubts=tuple(doubts)), both, budget.stop_reason(both.samples, precise)
-    )
+    stopped = budget.stop_reason(both.samples, precise)
+    run = Run(reading._replace(doubts=tuple(doubts)), both.asked, stopped)
     diagnostics = {"r_hat": r_hat, "chains": chains.count, "burn_in": burn_in}
     answer = sampled_answer(
         "gibbs", run, _ADVICE, diagnostics | {"uncollapsed": chains.scheme.moved}

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.ir.parts import Floats
-from ppl.ir.queries import LogZ, Marginals, Query
+from ppl.ir.queries import LogZ, Query
 from ppl.network import Evidence, Problem
 
 from ..exact.conflicts import refuse_undefined
 from ..protocol import Options, Scalar
 from .budget import Budget
 from .guide import guide_for
-from .logtables import log_sum
-from .packing import blank_state, lanes_within, power_of_two_below
-from .particles import MOST_ENTRIES, entries_within, particles_for, resampled, width_within
+from .packing import blank_state, lanes_within
+from .particles import MOST_ENTRIES, entries_within, particles_for, width_within
 from .question import Question
 from .reduction import Reduced, State, reduced
-from .tally import GROUPS, Tally
 from .weighted import NothingFits, Source, run_source
 
 QUICK_ENTRIES = 2**19  # of a guide that only has to find the likely states
@@ -70,34 +68,3 @@ def require_defined(problem: Problem, options: Options) -> None:
     summands = [Evidence(at, 1 - gap, "the expression", None, gap) for at, gap in gaps if gap.any()]
     refuse_undefined((), problem.evidence, is_possible)
     refuse_undefined(problem.evidence, [*problem.event, *summands], is_possible)
-
-
-def resampled_states(problem: Problem, size: int, options: Options) -> tuple[State, float]:
-    """Levels of the targets in `size` approximate draws, and how many true draws they are worth."""
-    require_defined(problem, options)
-    small = reduced(problem, options.max_memory)
-    source = guided_source(small, options)
-    question = Question(problem, Query(Marginals()), options.max_memory)
-    tally, generator = Tally(question.sizes), np.random.default_rng([options.seed, 1])
-    batches = max(-(-4 * size // source.width), 16)
-    island = power_of_two_below(source.width / 4)
-    budget = Budget("Drawing rows", options._replace(samples=batches))
-    levels = np.zeros((len(problem.targets), size), blank_state(small, 1).dtype)
-    log_total = -np.inf
-    for batch in range(batches):
-        state, logs = source.draw(source.width, island)
-        features = question.features(small, state)
-        tally.add(features, logs, (batch * source.width + np.arange(len(logs))) // island % GROUPS)
-        if (log_share := float(log_sum(logs))) > -np.inf:
-            # Each row moves to this batch with the batch's share of the weight seen so far.
-            log_total = np.logaddexp(log_total, log_share)
-            moved = np.flatnonzero(generator.random(size) < np.exp(log_share - log_total))
-            chosen = generator.permutation(resampled(logs[None], len(moved), generator))
-            levels[:, moved] = features[:, chosen]
-        budget.spend(0, batch + 1)
-        if budget.out_of_time:
-            break
-    if log_total == -np.inf:
-        raise NothingFits.among(tally.samples)
-    worth = question.read(tally, correlated=True).effective_size
-    return levels, worth if tally.effective_groups > GROUPS / 8 else tally.effective_groups

@@ -14,20 +14,19 @@ from .accepting import accept, check_defined
 from .ancestral import Ancestral
 from .budget import Budget
 from .packing import lanes_within
-from .question import Question
+from .question import PRECISION, Question
 from .reduction import State, reduced
 from .weighted import Run, Source, run_source, sampled_answer
 
 Method = Literal["forward", "rejection", "weighting"]
 
 _WIDEST = 8192
-_MISSED_SHARE = 0.02  # of the posterior, that may lie where no sample went
 
 
 def prepare_method(method: Method, model: ModelIR, query: Query, options: Options) -> Job:
     question, cost = accept(method, model, query, options)
     if method == "forward" and (question.problem.evidence or question.problem.network.factors):
-        hint = "The backends auto, exact, rejection, weighting, gibbs and smc can."
+        hint = "The backends auto, exact, rejection, weighting and smc can."
         raise Unsupported("forward cannot take evidence or factors into account", hint=hint)
     return Job(cost, lambda: _answer(method, question, options))
 
@@ -54,20 +53,15 @@ def _answer(method: Method, question: Question, options: Options) -> Answer:
     diagnostics: dict[str, object] = {"log_evidence": run.tally.log_mean_weight()[0]}
     if method == "rejection":
         diagnostics["acceptance_rate"] = round(run.tally.effective_size) / run.tally.samples
-    elif not run.reading.doubts and _missed_weight(heaviest, run, question, options):
-        doubt = "The evidence points to states so unlikely beforehand that too few were drawn."
-        run = run._replace(reading=run.reading._replace(doubts=(doubt,)))
+    elif not run.reading.doubts and small.weights and _may_have_missed(heaviest, run):
+        from .scouting import scouted
+
+        run = scouted(run, small, question, options)
     advice = "Try --backend smc, --backend gibbs or more --samples."
     return sampled_answer(method, run, advice, diagnostics)
 
 
-def _missed_weight(heaviest: float, run: Run, question: Question, options: Options) -> bool:
-    """Whether heavy states went undrawn, which the weights of those drawn can never show."""
-    found, error = run.tally.log_mean_weight()
-    # States that no sample reached have a prior probability of 3 / samples at most.
-    if heaviest + math.log(3 / run.tally.samples) < found + math.log(_MISSED_SHARE):
-        return False
-    from .guided import quick_total
-
-    other = quick_total(question.problem, options)
-    return other.value - found > _MISSED_SHARE + 4 * math.hypot(error, other.stderr or 0.0)
+def _may_have_missed(heaviest: float, run: Run) -> bool:
+    """States that no sample reached have a prior probability of 3 / samples at most."""
+    found = run.tally.log_mean_weight()[0]
+    return heaviest + math.log(3 / run.tally.samples) >= found + math.log(PRECISION)

@@ -86,16 +86,18 @@ class Question:
                 f"The {tally.samples:,} samples are worth only {size:.0f} independent ones."
             )
         # A level too rare to have been seen may still have a probability of about 1 / size.
-        unseen = (spread * size < 1) & self._open_cells()
+        # Resampling evens the weights out, but the error of their total still shows their worth.
+        reach = 1 / max(1 / size, tally.log_mean_weight()[1] ** 2) if correlated else size
+        unseen = (spread * reach < 1) & self._open_cells()
         errors = np.where(errors > _ROUNDING, errors, 0.0)
-        errors = np.where(unseen, np.maximum(errors, min(1 / size, 0.5)), errors)
+        errors = np.where(unseen, np.maximum(errors, min(1 / reach, 0.5)), errors)
         precise = errors.max(initial=0) <= PRECISION
         estimate: Estimate
         if isinstance(self.target, LogZ):
             estimate = Scalar(*tally.log_mean_weight())
             precise = (estimate.stderr or 0) <= PRECISION
         elif self._values is not None:
-            estimate, relative = self._number(self._values, shares, unseen, size)
+            estimate, relative = self._number(self._values, shares, unseen, reach)
             if chase_rare or isinstance(self.target, Expectation):
                 precise = precise and relative <= RELATIVE_PRECISION
             if relative > 1 / 3:
@@ -148,7 +150,7 @@ class Question:
             return Scalar(float(possible[0]), 0.0), 0.0
         values = np.where(finite, values, 0.0)
         value, scale = float(values @ shares.means), float(abs(values) @ shares.means)
-        error = float(np.linalg.norm(shares.deviations @ values))
+        error = math.hypot(*shares.deviations @ values)
         averages = np.add.reduceat(values * shares.means, self.sizes.cumsum() - self.sizes)
         missed = abs(values - np.repeat(averages, self.sizes))[unseen].max(initial=0) / size
         error = math.hypot(error if error > _ROUNDING * scale else 0.0, missed)

@@ -56,7 +56,7 @@ def _ancestral_rows(problem: Problem, size: int, options: Options) -> State:
 
 
 def _resampled_rows(problem: Problem, size: int, options: Options) -> State:
-    from .guided import resampled_states
+    from .resampled_rows import resampled_states
 
     levels, worth = resampled_states(problem, size, options)
     message = (
@@ -64,8 +64,12 @@ def _resampled_rows(problem: Problem, size: int, options: Options) -> State:
         "Carlo. They depend on each other, and some may repeat."
     )
     if worth < min(size / 4, 100):
-        advice = f" They are worth only about {worth:.0f} independent rows: raise --max-memory."
-        warnings.warn(message + advice, UnreliableWarning, stacklevel=2)
+        fault = (
+            f"are worth only about {worth:.0f} independent rows" if worth else "miss likely states"
+        )
+        warnings.warn(
+            f"{message} They {fault}: raise --max-memory.", UnreliableWarning, stacklevel=2
+        )
     else:
         warnings.warn(message, PplWarning, stacklevel=2)
     return levels

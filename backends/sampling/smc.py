@@ -36,9 +36,16 @@ def _answer(question: Question, options: Options) -> Answer:
 
 def _run(question: Question, options: Options, budget: Budget) -> Run:
     from .guided import guided_source
+    from .landmarks import find_landmarks
+    from .scouting import doubted
 
-    source = guided_source(reduced(question.problem, options.max_memory), options)
-    return run_source(source, question, options, budget, chase_rare=False)
+    small = reduced(question.problem, options.max_memory)
+    source = guided_source(small, options)
+    # First, so that a time limit covers it. An exact guide can miss nothing.
+    landmarks = find_landmarks(small, question.problem, options) if source.interacting else None
+    source = source._replace(watch=landmarks.watch) if landmarks else source
+    run = run_source(source, question, options, budget, chase_rare=False)
+    return doubted(run) if landmarks and landmarks.were_missed(run.reading.effective_size) else run
 
 
 def _with_rare_event(run: Run, problem: Problem, options: Options, budget: Budget) -> Run:
@@ -46,7 +53,7 @@ def _with_rare_event(run: Run, problem: Problem, options: Options, budget: Budge
     counted = run.reading.estimate
     assert isinstance(counted, Probability)
     assert counted.stderr is not None
-    if counted.stderr <= RELATIVE_PRECISION * math.exp(counted.log_probability):
+    if run.missed or counted.stderr <= RELATIVE_PRECISION * math.exp(counted.log_probability):
         return run
     both = Problem(problem.network, problem.evidence + problem.event)
     options = options._replace(seed=options.seed ^ 1)

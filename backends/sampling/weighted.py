@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.errors import InferenceError
 from ppl.ir.parts import Floats
@@ -47,12 +48,14 @@ class Source(NamedTuple):
     width: int
     work: float  # of one batch
     interacting: bool = False  # whether the samples of an island depend on each other
+    watch: Callable[[State, Floats, NDArray[np.intp]], None] | None = None  # told of each batch
 
 
 class Run(NamedTuple):
     reading: Reading
     tally: Tally
     stopped: str
+    missed: bool = False  # whether another run found weight that this one did not
 
     @property
     def weight_doubts(self) -> tuple[str, ...]:
@@ -79,6 +82,8 @@ def run_source(
             state, logs = source.draw(used, island)
             groups = (islands + np.arange(used) // island) % GROUPS
             tally.add(question.features(source.reduced, state[:, :used]), logs[:used], groups)
+            if source.watch:
+                source.watch(state[:, :used], logs[:used], groups)
             islands += -(-used // island)
             budget.spend(work, tally.samples)
         reading = question.read(tally, source.interacting, chase_rare) if tally.squares else None
