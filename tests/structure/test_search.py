@@ -140,7 +140,7 @@ def test_no_single_change_improves_on_hill_climbing(seed):
     sample = random_table(seed, 6)
     graph = [set(parents) for parents in learned(sample, method="hc")]
     height = total(sample, graph)
-    for a, b in combinations(range(12), 2):
+    for a, b in combinations(range(len(graph)), 2):
         for into_a, into_b in [(set(), set()), ({b}, set()), (set(), {a})]:
             other = dict(enumerate(graph)) | {
                 a: graph[a] - {b} | into_a,
