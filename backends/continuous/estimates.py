@@ -15,6 +15,7 @@ from ppl.limits import MAX_TABLE_ENTRIES
 from ..protocol import Assignment, Estimate, JointTable, MarginalTables, Probability, Scalar
 from .evaluation import DRAW, State
 from .targets import Wanted, member_names
+from .underflow import HARMLESS_SHARE, is_rounded, under_logarithms
 from .weighted import Weighted
 
 
@@ -36,6 +37,7 @@ class Sample:
 
     def estimate(self, target: Target, wanted: Wanted) -> Estimate:
         at = State(self.model, {**self._parameters, **self._values})
+        self._check_rounding(target)
         match target:
             case Event(condition):
                 return self._chance(self._shaped(at(condition) == 1), wanted)
@@ -56,6 +58,17 @@ class Sample:
         """Chains by draws of every parameter in play, and of the wanted numbers."""
         numbers = {**self._members(), **self._numbers(wanted)}
         return {name: self.weighted.draws(values) for name, values in numbers.items()}
+
+    def _check_rounding(self, target: Target) -> None:
+        asked = [target.expression] if isinstance(target, Expectation) else []
+        asked += [target.condition] if isinstance(target, Event) else []
+        for name in under_logarithms(self.model, asked):
+            if (drawn := self._parameters.get(name)) is not None:
+                rounded = is_rounded(drawn).reshape(len(drawn), -1).any(axis=1)[self._values[DRAW]]
+            else:
+                rounded = is_rounded(self._values.get(name, 0.0))
+            if (self.weighted.weights * rounded).sum() > HARMLESS_SHARE:
+                self.weighted.rounded.append(name)
 
     def _chance(self, holds: Array, wanted: Wanted) -> Probability:
         """A small probability is trusted only if the event happened often enough to measure it."""

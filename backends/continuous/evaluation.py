@@ -45,7 +45,8 @@ class State(Evaluator):
                 second = self.within(holds == 0, otherwise)(otherwise)
                 return apply_operator("if", [holds, first, second], xp)
             case Apply("+") if DRAW not in self.state and always(self.active):
-                return self._sum(expression)
+                if not self._has_decimals(expression):
+                    return self._sum(expression)
         return super().__call__(expression)
 
     def within(self, mask: Array, *expressions: Outcome) -> "State":

@@ -15,7 +15,8 @@ from .arrays import xp
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 _MAX_RATE = 1e18  # of a Poisson draw, which has to fit in an integer
-_TINY = float(np.finfo(float).tiny)
+TINY = float(np.finfo(float).tiny)
+NEAREST_TO_ONE = 1 - 2**-53
 
 
 class Range(NamedTuple):
@@ -103,7 +104,7 @@ def _draw_cauchy(random: Any, size: Any) -> Array:
 
 def _draw_student(random: Any, size: Any, freedom: Array, centre: Array, scale: Array) -> Array:
     precision = random.standard_gamma(freedom / 2, size) / (freedom / 2)
-    return centre + scale * random.standard_normal(size) / xp.sqrt(xp.maximum(precision, _TINY))
+    return centre + scale * random.standard_normal(size) / xp.sqrt(xp.maximum(precision, TINY))
 
 
 def log_gamma_draw(random: Any, size: Any, shape: Array) -> Array:
@@ -113,7 +114,7 @@ def log_gamma_draw(random: Any, size: Any, shape: Array) -> Array:
 
 def _draw_beta(random: Any, size: Any, a: Array, b: Array) -> Array:
     log_odds = log_gamma_draw(random, size, a) - log_gamma_draw(random, size, b)
-    return xp.clip(xp.exp(-xp.logaddexp(0.0, -log_odds)), _TINY, 1 - 2**-53)
+    return xp.clip(xp.exp(-xp.logaddexp(0.0, -log_odds)), TINY, NEAREST_TO_ONE)
 
 
 def _draw_poisson(random: Any, size: Any, rate: Array) -> Array:
@@ -178,7 +179,7 @@ FAMILIES: Mapping[str, Family] = {
     "gamma": Family(
         {"shape": POSITIVE, "rate": POSITIVE},
         _gamma,
-        lambda random, size, a, rate: xp.maximum(random.standard_gamma(a, size) / rate, _TINY),
+        lambda random, size, a, rate: xp.maximum(random.standard_gamma(a, size) / rate, TINY),
         lambda stats, shape, rate: stats.gamma(shape, 0, 1 / rate),
         _positive_half,
         lambda x, shape, _: POSITIVE.holds(x) | ((x == 0) & (shape == 1)),

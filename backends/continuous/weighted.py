@@ -19,7 +19,7 @@ class Weighted:
     """Weights of shape [chains, steps, repeats], and what they make of values of that shape.
 
     The repeats in a step may depend on each other in any way. Steps are independent unless
-    `is_markov`. What fails a check is listed by name in `unmixed`, `scarce` and `erratic`.
+    `is_markov`. What fails a check is named in `unmixed`, `scarce`, `erratic` or `rounded`.
     """
 
     def __init__(self, log_weights: Floats, is_markov: bool) -> None:
@@ -33,6 +33,7 @@ class Weighted:
         self.unmixed: dict[str, float] = {}
         self.scarce: dict[str, float] = {}
         self.erratic: list[str] = []
+        self.rounded: list[str] = []
 
     @cached_property
     def step_weights(self) -> Floats:
@@ -101,7 +102,7 @@ class Weighted:
             self.unmixed[name] = max(mixing, self.unmixed.get(name, 0.0))
         elif size < MIN_EFFECTIVE_SIZE:
             self.scarce[name] = min(size, self.scarce.get(name, np.inf))
-        elif check_tails and not np.partition(squares, -_FEW)[-_FEW:].sum() < variance / 2:
+        elif check_tails and not _is_well_spread(squares, size):
             self.erratic.append(name)
         return mean, variance**0.5, error, size, mixing
 
@@ -143,7 +144,18 @@ class Weighted:
                 f"A few draws decide the mean and sd of {listed(self.erratic)}: an event is "
                 "too rare, or the tails too heavy, to trust them. Quantiles are not affected."
             )
+        if self.rounded:
+            found.append(
+                f"Many draws of {listed(self.rounded)} are too near 0 or 1 for a float, so their "
+                "logarithms are wrong. Model the logarithm itself, or use a less extreme shape."
+            )
         return found
+
+
+def _is_well_spread(squares: Floats, size: float) -> bool:
+    """Whether a variance rests on many draws. A few keep their share of one that is infinite."""
+    allowed = min(0.5, max(0.15, 67 / size**0.5))
+    return bool(np.partition(squares, -_FEW)[-_FEW:].sum() < allowed * squares.sum())
 
 
 def listed(names: Iterable[str]) -> str:

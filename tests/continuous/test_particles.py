@@ -80,11 +80,31 @@ def test_truncation_and_factors():
     [
         ("param t ~ half_cauchy(1); var x : real; x ~ normal(0, t)", "P(x)"),
         ("var x, y : real; x ~ gamma(2, 1); y ~ normal(x, 1)", "P(y > 100)"),
+        ("var x, y : real; x ~ student_t(2, 0, 1); y ~ normal(x, 1)", "P(y)"),
     ],
 )
 def test_what_sampling_cannot_know_is_flagged(text, query):
     with pytest.warns(ppl.UnreliableWarning, match="A few draws"):
         assert ppl.parse(text).query(query).reliable is False
+
+
+def test_heavy_tails_with_a_variance_pass():
+    answer = ppl.parse("var x, y : real; x ~ student_t(5, 0, 1); y ~ normal(x, 1)").query("P(y)")
+    assert answer.reliable
+    assert answer["sd"] == pytest.approx((5 / 3 + 1) ** 0.5, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("var x : real; x ~ gamma(0.001, 0.001)", "E(log(x))"),
+        ("param x ~ gamma(0.001, 0.001); var y : real; y := log(x)", "P(y)"),
+        ("var x : real; x ~ beta(1, 0.01)", "E(log(1 - x))"),
+    ],
+)
+def test_logarithms_of_draws_that_underflow_are_flagged(text, query):
+    with pytest.warns(ppl.UnreliableWarning, match="too near 0 or 1"):
+        assert ppl.parse(text).query(query, backend="forward").reliable is False
 
 
 @pytest.mark.parametrize("jit", ["never", "always"])

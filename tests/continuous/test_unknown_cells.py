@@ -88,3 +88,13 @@ def test_data_that_bears_on_nothing_says_so():
     with pytest.warns(ppl.PplWarning, match="No cell of the data depends on m"):
         answer = model.query("P(m)", data=pd.DataFrame({"x": [1.0], "y": [np.nan]}))
     assert answer.backend == "forward"
+
+
+def test_a_hidden_row_whose_entries_cancel_as_on_paper():
+    model = ppl.parse("""
+        var X : {0.3, 0.9}; var C : {a, b, c}; var y : real; param m ~ normal(0, 1)
+        X ~ uniform; C ~ [X, 0.1, 1 - X - 0.1]
+        y ~ normal(if C = c then m + 50 else m, 1)
+    """)
+    answer = model.query("P(m)", data=pd.DataFrame({"y": [0.0, 1.0, 53.0]}))
+    assert answer["mean"] == pytest.approx(1, abs=0.05)
