@@ -13,6 +13,7 @@ from ppl.learning.slots import slots_of
 _RESTARTS = 10
 _TOLERANCE = 1e-11  # on the gain of a cycle, as a fraction of the objective
 _SCREENING_TOLERANCE = 1e-6  # at which the restarts are compared
+_VANISHING = 1e-12  # of one row
 _MAX_CYCLES = 500
 _SCREENING_CYCLES = 25
 
@@ -46,6 +47,8 @@ def by_em(data: Likelihood, starts: list[Floats]) -> Solution:
     best = max(climbs, key=lambda climb: climb.objective[-1])
     converged = best.run(_TOLERANCE, _MAX_CYCLES)
     counts = data.without_uninformed(best.point.counts)
+    # A count that tends to 0 never gets there, and a written 0 should not come back as 1e-30.
+    counts = np.where(counts < _VANISHING, 0.0, counts)
     values = problem.normalised(counts + problem.prior_counts)
     return Solution(values, counts, "EM", tuple(best.objective), converged)
 

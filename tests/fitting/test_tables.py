@@ -39,6 +39,12 @@ def test_written_tables_stay_or_serve_as_a_prior(table):
         model.fit(rows).fit(rows)
 
 
+def test_an_experts_zero_that_no_row_contradicts_stays_zero(table):
+    model = ppl.parse(HEAD + "A ~ [0.5, 0.5]\nB | A ~ {a: [0.5, 0.5]; b: y}")
+    fitted = model.fit(table("A B", "ax ay by by ?x ?y"), "expert:10")
+    assert p(fitted, "B = x | A = b") == 0
+
+
 def test_a_partly_open_table_shares_each_open_row(table):
     model = ppl.parse("var A : {a, b, c}\nvar B : {x, y}\nA ~ ?\nB | A ~ {a: [0.3, 0.7]; _: ?}")
     fitted = model.fit(table("A B", "ax ax bx by cy cy"), "mle")
