@@ -16,6 +16,7 @@ from ppl.language import quote_name
 
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _WORK_PER_SECOND = 1e9
+CHEAP_WORK = _WORK_PER_SECOND
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "year": 3e7}
 
 

@@ -105,6 +105,12 @@ class Querying(ModelBase):
 
     def check(self) -> "Overview":
         """The model's factorisation, its size, and the cost of exact inference."""
-        from ppl.api.checking import overview_of
+        from ppl.api.checking import CHEAP_WORK, overview_of
 
-        return overview_of(self._ir)
+        overview = overview_of(self._ir)
+        may_conflict = self._ir.observations or self._ir.factors
+        has_inputs = any(variable.is_input for variable in self._ir.variables)
+        work = overview.exact_work
+        if may_conflict and not has_inputs and work is not None and work <= CHEAP_WORK:
+            self.query("logZ()", backend="exact")  # raises if no state is possible
+        return overview

@@ -145,6 +145,12 @@ def test_check_counts_the_numbers_of_formulas_and_gives_a_time():
     assert "roughly 2 minutes" in repr(replace(model.check(), exact_work=1.3e11))
 
 
+@pytest.mark.parametrize("lines", ["observe A != B", "factor A, B { true, false: 1; _: 0 }"])
+def test_check_finds_that_no_state_is_possible(lines):
+    with pytest.raises(ppl.PplError, match=r"impossible|weight"):
+        ppl.parse(f"var A, B : bool; A ~ uniform; B := A; {lines}").check()
+
+
 def test_check(car):
     overview = car.check()
     assert (overview.table_entries, overview.joint_entries) == (18, 24)
