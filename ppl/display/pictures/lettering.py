@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +39,11 @@ def shortened(text: str, room: float, size: float = SIZE, bold: bool = False) ->
     return f"{text[:keep]}…{text[-keep:]}"
 
 
+def _shared_start(one: str, other: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
+
 def told_apart(texts: Sequence[str], room: float, bold: bool = False) -> list[str]:
     """The texts shortened. Those that would then read alike show where they start to differ."""
     short = [shortened(text, room, bold=bold) or '""' for text in texts]
@@ -48,7 +52,7 @@ def told_apart(texts: Sequence[str], room: float, bold: bool = False) -> list[st
         alike.setdefault(brief, set()).add(text)
 
     def telling(text: str, rivals: set[str]) -> str:
-        at = max(len(commonprefix([text, rival])) for rival in rivals)  # noqa: RUF071
+        at = max(_shared_start(text, rival) for rival in rivals)
         start, stop = max(at - _CONTEXT, 0), at + 2 * _CONTEXT
         head = f"{text[:_CONTEXT]}…" if start > _CONTEXT else text[:start]
         return head + text[start:stop] + "…" * (stop < len(text))
