@@ -96,7 +96,9 @@ def _sample(backend: str, posterior: Posterior, options: Options) -> Draws:
 def mixing_complaints(draws: Draws) -> list[str]:
     """The sampler's own complaints, and whether the chains found regions of one density."""
     if draws.is_markov and (mixing := float(r_hat(draws.log_density))) > MAX_R_HAT + 0.01:
-        return [*draws.complaints, f"The chains have not converged (R-hat {mixing:.2f})."]
+        advice = "Try more --samples, tighter priors, or logistic(...) in place of a threshold."
+        complaint = f"The chains have not converged (R-hat {mixing:.2f}). {advice}"
+        return [*draws.complaints, complaint]
     return list(draws.complaints)
 
 

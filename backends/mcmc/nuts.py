@@ -6,7 +6,7 @@ from ppl.ir.queries import Query
 from .. import continuous
 from ..protocol import Job, Options
 
-summary = "No-U-Turn sampling of params and real variables, with or without data"
+summary = "No-U-Turn sampling of params and real variables, with or without data."
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:

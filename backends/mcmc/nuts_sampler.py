@@ -192,7 +192,8 @@ class _Run:
         if _diverges(kept.is_divergent, kept.is_divergent.size):
             complaints.append(
                 f"{divergences} of {kept.steps.size} transitions diverged, so part of the "
-                "posterior may have been missed: it has a funnel or a sharp edge."
+                "posterior may have been missed: it has a funnel or a sharp edge. Try keeping "
+                "scales away from 0, or logistic(...) in place of a threshold."
             )
         facts = {
             "chains": CHAINS,

@@ -6,7 +6,7 @@ from ppl.ir.queries import Query
 from .. import continuous
 from ..protocol import Job, Options
 
-summary = "a normal approximation to params and real variables, checked by Pareto k; for large data"
+summary = "A checked normal approximation to params and real variables, for large data."
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
