@@ -19,6 +19,7 @@ from ppl.network.network import Potential
 # Larger terms would tie together variables that the elimination order could have kept apart.
 _SMALL_TERM = 64
 _KEPT_BITS = 46  # of a float's 53: sums that differ only by rounding become one state
+_LONG_SUM = 256  # distinct partial results, from which a sum of whole numbers is held in two digits
 
 
 class Term(NamedTuple):
@@ -126,15 +127,48 @@ class Builder:
         function = partial(apply_decimal, operator, xp=np)
         if operator == "if" or len(operands) == 1:
             return self.combine(function, operands)
+        if operator == "+" and _is_long_sum(operands):
+            return self._sum_in_digits(operands)
         result = operands[0]
         for operand in operands[1:]:
             result = self.combine(function, [result, operand])
         return result
 
+    def _sum_in_digits(self, operands: list[Term]) -> Term:
+        """A running total with n states needs tables of n^2 entries. Its two digits need n."""
+
+        def plus(one: Term, other: Term) -> Term:
+            return self.combine(lambda pair: pair[0] + pair[1], [one, other])
+
+        least = sum(term.values.min() for term in operands)
+        most = sum(term.values.max() for term in operands)
+        base = math.isqrt(int(most - least))
+        high = low = pending = zero = Term((), np.zeros(()))
+        for count, operand in enumerate(operands, 1):
+            pending = plus(pending, operand)
+            if np.ptp(pending.values) >= base or count == len(operands):
+                scope, values = plus(low, pending)
+                high = plus(high, Term(scope, values - values % base))
+                low, pending = Term(scope, values % base), zero
+        scope, values = plus(high, low)
+        return Term(scope, values.clip(least, most))  # no state reaches the pairs that are clipped
+
     def _spread(self, term: Term, scope: tuple[int, ...]) -> Floats:
         axes = [term.scope.index(at) for at in scope if at in term.scope]
         shape = [self.sizes[at] if at in term.scope else 1 for at in scope]
         return term.values.transpose(axes).reshape(shape)
+
+
+def _is_long_sum(operands: Sequence[Term]) -> bool:
+    """Whether many whole numbers add up to many results, which lie close together."""
+    if len(operands) < 4 or sum(term.values.size for term in operands) <= _LONG_SUM:
+        return False
+    distinct = [np.unique(term.values) for term in operands]
+    every = np.concatenate(distinct)
+    if not ((every == np.round(every)) & (np.abs(every) < 2**30)).all():
+        return False
+    results = len(every) - len(operands) + 1  # at least, if the operands vary freely
+    return results > _LONG_SUM and bool(sum(map(np.ptp, distinct)) < 8 * results)
 
 
 def _union(terms: Sequence[Term]) -> tuple[int, ...]:
