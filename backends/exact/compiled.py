@@ -72,7 +72,7 @@ class CompiledSums:
     def many(self, given: Given, options: Options) -> tuple[Floats, Floats] | None:
         """The log total is NaN for a row that may have underflowed."""
         saving = given.rows * (self._dense_row_work - _JITTED_ROW_GATE * self.circuit.layers[-1])
-        if not self._wants_jit(saving, any(lanes > 1 for lanes in self._jitted), options):
+        if not self._wants_jit(saving, max(self._jitted, default=1) > 1, options):
             return None
         from .circuit_jax import lanes_for
 

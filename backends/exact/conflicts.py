@@ -32,9 +32,7 @@ def conflict_among(
             "the model gives every state a weight of 0", hint="Its factors contradict each other."
         )
     conflict = _minimal([], list(dict.fromkeys(texts)), is_possible)
-    named = "; ".join(conflict[:_MOST_NAMED])
-    if len(conflict) > _MOST_NAMED:
-        named += f"; and {len(conflict) - _MOST_NAMED} more"
+    named = "; ".join(conflict[:_MOST_NAMED]) + "; and more" * (len(conflict) > _MOST_NAMED)
     verdict = "this cannot hold" if len(conflict) == 1 else "these cannot all hold"
     if query.interventions:
         verdict += " under " + ", ".join(f"do({n} = {value})" for n, value in query.interventions)
@@ -47,14 +45,17 @@ def conflict_among(
 def _minimal(
     kept: list[str], open_: list[str], is_possible: Callable[[Sequence[str]], bool]
 ) -> list[str]:
-    """Halving, as in QuickXplain (Junker, 2004). `kept` is possible, but not with `open_`."""
+    """Halving, as in QuickXplain (Junker, 2004). `kept` is possible, but not with `open_`.
+
+    Each finding costs a few tests, so the search stops once it has more than can be named.
+    """
     if len(open_) == 1:
         return open_
     early, late = open_[: len(open_) // 2], open_[len(open_) // 2 :]
     if not is_possible(kept + early):
         return _minimal(kept, early, is_possible)
     needed = _minimal(kept + early, late, is_possible)
-    if not is_possible(kept + needed):
+    if len(needed) > _MOST_NAMED or not is_possible(kept + needed):
         return needed
     return _minimal(kept + needed, early, is_possible) + needed
 

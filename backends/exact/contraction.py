@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -97,6 +98,7 @@ class Contraction:
         self._is_cut = [not fixed.isdisjoint(leaf.scope) for leaf in self.leaves]
         self._with_rows = {at for at, scope in enumerate(self.plan.scopes) if ROW in scope}
         self._needs_logs = False
+        self.runs = 0
 
     def _cover(self, scopes: Sequence[Scope]) -> None:
         """Add a leaf of ones for each scope that lies within no other leaf."""
@@ -185,6 +187,7 @@ class Contraction:
         return watch
 
     def solve(self, given: Given, options: Options) -> Solution:
+        self.runs += 1
         watch, jit_from = self.watcher(options), self.jit_from(given, options)
         with np.errstate(divide="ignore", under="ignore"):
             if not self.sliced:
@@ -204,15 +207,15 @@ class Contraction:
     def _solve_slice(
         self, given: Given, jit_from: float, watch: Callable[[float], None] | None
     ) -> Solution:
-        plan = self.plan
-        try:
-            if self._needs_logs:
-                raise LostRange
+        plan, held = self.plan, None
+        if not self._needs_logs:
             algebra = ScaledAlgebra(jit_from, given.rows, self._with_rows)
-            held = plan.run(algebra, lambda number: self.scaled_leaf(given, number), watch)
+            with suppress(LostRange):  # a handler would keep the failed run's tensors alive
+                held = plan.run(algebra, lambda number: self.scaled_leaf(given, number), watch)
+        if held is not None:
             totals = [np.log(held[at].values.reshape(-1)) + held[at].scale for at in plan.totals]
             tables = [None if at is None else held[at].values for at in plan.outputs]
-        except LostRange:
+        else:
             self._needs_logs = bool(self.sliced)  # the other slices are much like this one
             logs = plan.run(LogAlgebra(jit_from), lambda at: self.log_leaf(given, at), watch)
             totals = [logs[at].reshape(-1) for at in plan.totals]

@@ -44,6 +44,7 @@ def exact_draws(problem: Problem, size: int, options: Options) -> Ints:
             block = moved[start : start + _BLOCK]
             for variable, levels in trace.levels(len(block), relevant, choose).items():
                 states[variable, block] = levels
+        del trace  # before the next slice makes its own tensors
     if log_total == -math.inf:
         raise impossible(problem.evidence, Query(LogZ()), possibility_test(network, options))
     # No evidence lies below the other variables, so their own tables are their posteriors.

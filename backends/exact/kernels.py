@@ -39,15 +39,29 @@ def log_sum_product(recipe: Recipe, small: Array | None, large: Array, xp: Names
     best = max_sum(recipe, small, large, xp)
     if recipe.summed == 1:
         return best
-    if xp is not np:
-        from jax.lax import stop_gradient
-
-        best = stop_gradient(best)
-    empty = best == -xp.inf
-    shift = xp.where(empty, 0.0, best)
     blocks = _log_products(recipe, small, large, xp)
+    if xp is np:
+        return _log_sum_in_place(blocks, best)
+    from jax.lax import stop_gradient
+
+    empty = best == -xp.inf
+    shift = xp.where(empty, 0.0, stop_gradient(best))
     total = sum(xp.exp(block() - shift).sum(axis=0) for block in blocks)
     return xp.where(empty, -xp.inf, xp.log(xp.where(empty, 1.0, total)) + shift)
+
+
+def _log_sum_in_place(blocks: list[Callable[[], Array]], best: Array) -> Array:
+    """Each temporary is as large as the result, and the memory limit does not count them."""
+    np.maximum(best, np.finfo(float).min, out=best)
+    total = np.zeros_like(best)
+    for block in blocks:
+        shares = block() - best
+        np.exp(shares, out=shares)
+        total += shares[0] if len(shares) == 1 else shares.sum(axis=0)
+        del shares
+    with np.errstate(divide="ignore"):
+        best += np.log(total, out=total)
+    return best
 
 
 def _log_products(

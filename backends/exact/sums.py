@@ -56,12 +56,10 @@ class Sums:
             for scope, start, end in zip(outputs, self.ends, self.ends[1:], strict=False)
             if len(scope) == 1 and scope[0] < len(network.names)
         }
-        self._observed: set[int] = set()
+        self._observed: frozenset[int] = frozenset()  # replaced whole, since threads share it
         self._compiled: CompiledSums | None = None
-        self._spent = 0.0  # on dense runs since a circuit was last considered
+        self._spent = 0.0  # on dense runs since the last circuit, or newly observed variable
         self._price = 0.0  # of the next circuit
-        self._calls = 0
-        self._is_worth_replanning = False
         self._last: Contraction | None = None
 
     def cost(self, given: Given, options: Options) -> Cost:
@@ -77,10 +75,6 @@ class Sums:
         if compiled and (answer := compiled.one(given, options)):
             return answer
         log_total, joints = self._dense(given, options)
-        self._calls += 1
-        if self._last and self._calls >= _MANY_REPEATS / 2:
-            planning = 8 * _PLANNING_STEP * len(self._last.plan.steps)
-            self._is_worth_replanning |= self._calls * self._last.plan.work > planning
         return float(log_total[0]), joints[:, 0]
 
     def many(self, given: Given, options: Options) -> tuple[Floats, Floats]:
@@ -97,8 +91,11 @@ class Sums:
         return self._dense(given, options)
 
     def _contraction(self, given: Given, options: Options) -> Contraction:
-        repeats = _MANY_REPEATS if self._is_worth_replanning or given.rows > _MANY_REPEATS else 1
-        return contraction_for(self.network, given, self.outputs, options, repeats=repeats)
+        if given.rows <= _MANY_REPEATS:
+            first = contraction_for(self.network, given, self.outputs, options)
+            if not _is_worth_replanning(first):
+                return first
+        return contraction_for(self.network, given, self.outputs, options, repeats=_MANY_REPEATS)
 
     def _dense(self, given: Given, options: Options) -> tuple[Floats, Floats]:
         contraction = self._contraction(given, options)
@@ -130,17 +127,18 @@ class Sums:
         """Count this call's work, and build a circuit if the work has come to pay for one."""
         contraction = self._contraction(given, options)
         plan = contraction.plan
-        self._observed.update(given.levels, given.weights)
+        before = self._observed
+        self._observed = observed = before.union(given.levels, given.weights)
         work = contraction.cost.work
         if contraction is not self._last:
             work += _PLANNING_STEP * len(plan.steps)
             self._price = max(self._price, _price_of(contraction))
-        is_first, self._last = self._last is None, contraction
-        self._spent += 0 if is_first else _FORESIGHT * work
-        self._spent += plan.work * given.rows
-        if given.tables or (self._spent < self._price and options.jit != "always"):
+        # While new variables keep turning up, a circuit would be outgrown before it had paid.
+        is_new, self._last = self._last is None or len(observed) > len(before), contraction
+        self._spent = (0 if is_new else self._spent + _FORESIGHT * work) + plan.work * given.rows
+        if given.tables or not self._affords(options):
             return None
-        blank = Given({}, {at: (np.ones(self.network.sizes[at], bool),) for at in self._observed})
+        blank = Given({}, {at: (np.ones(self.network.sizes[at], bool),) for at in observed})
         try:
             general = contraction_for(
                 self.network, blank, self.outputs, options, repeats=_MANY_REPEATS
@@ -149,15 +147,23 @@ class Sums:
             if products > min(_MOST_PRODUCTS, options.max_memory / _BYTES_PER_PRODUCT):
                 raise TooLarge("for a circuit")
             self._price = _price_of(general)
-            if self._spent < self._price and options.jit != "always":
+            if not self._affords(options):
                 return None
             circuit = build_circuit(general, blank)
         except (TooLarge, LostRange):
             self._price = math.inf
             return None
         self._spent = 0.0
-        self._compiled = CompiledSums(circuit, work, plan.work)
-        return self._compiled
+        self._compiled = compiled = CompiledSums(circuit, work, plan.work)
+        return compiled
+
+    def _affords(self, options: Options) -> bool:
+        return self._price < math.inf if options.jit == "always" else self._spent >= self._price
+
+
+def _is_worth_replanning(contraction: Contraction) -> bool:
+    plan, runs = contraction.plan, contraction.runs
+    return runs >= _MANY_REPEATS / 2 and runs * plan.work > 8 * _PLANNING_STEP * len(plan.steps)
 
 
 def _products(contraction: Contraction) -> float:

@@ -1,11 +1,14 @@
 """Models that no table could hold, with answers worked out by hand, and the limits."""
 
+import itertools
 import math
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-from ppl.backends.exact import schedule
+from ppl.backends.exact import contraction, questions, schedule, sums
 from ppl.backends.exact.draws import exact_draws
 from scipy.special import expit
 from scipy.stats import binom
@@ -43,6 +46,49 @@ def value(text, query, **options):
 )
 def test_functions_of_many_variables(more, query, expected):
     assert value(COINS + more, query) == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+def test_a_long_sum_far_out_in_its_tail():
+    chances = 0.1 + np.arange(1, 1001) / 10_000
+    text = "var X[1..1000] : bool\nfor i in 1..1000 { X[i] ~ bernoulli(0.1 + i / 10000) }"
+    logs = np.zeros(1)  # of each total of X[3..1000]
+    for p in chances[2:]:
+        logs = np.logaddexp(np.r_[logs, -np.inf] + np.log1p(-p), np.r_[-np.inf, logs] + np.log(p))
+    (a, b), near = chances[:2], np.exp(logs[898:901] - logs[898])
+    joint = np.array([a * b, a * (1 - b) + (1 - a) * b, (1 - a) * (1 - b)]) * near
+    ir, query = parse_model(text), "MAP(X[1], X[2] | sum(X[1..1000]) = 900)"
+    assert exact.prepare(ir, parse_query(ir, query), Options()).cost.memory < 2**27
+    best = ppl.parse(text).query(query, backend="exact").to_dict()
+    assert best["assignment"] == {"X[1]": "true", "X[2]": "true"}
+    assert best["probability"] == pytest.approx(joint[0] / joint.sum(), rel=1e-9)
+
+
+def test_a_long_sum_of_signed_levels_as_a_variable():
+    text = "var D[1..80] : -2..3\nvar T : -160..240\nT := sum(D[1..80])\n"
+    model = ppl.parse(text + "for i in 1..80 { D[i] ~ [0.1, 0.2, 0, 0.3, 0.15, 0.25] }")
+    expected = np.ones(1)
+    for _ in range(80):
+        expected = np.convolve(expected, [0.1, 0.2, 0, 0.3, 0.15, 0.25])
+    found = numbers_in(model, "P(T)", backend="exact")
+    assert found == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+def test_a_conflict_of_many_findings_takes_few_tests(monkeypatch):
+    tests = []
+    monkeypatch.setattr(questions, "given_of", counting(questions.given_of, tests))
+    model = ppl.parse("var X[1..200] : bool\nfor i in 1..200 { X[i] ~ uniform }")
+    given = {f"X[{at}]": False for at in range(1, 201)}
+    with pytest.raises(ppl.ImpossibleEvidence, match=r"X\[\d+\] = false; and more"):
+        model.query("logZ(any(X[1..200]))", given, backend="exact")
+    assert len(tests) < 100
+
+
+def counting(function, calls):
+    def counted(*arguments):
+        calls.append(arguments)
+        return function(*arguments)
+
+    return counted
 
 
 def test_the_most_probable_of_many_noisy_causes():
@@ -128,7 +174,8 @@ def complete_graph(count):
 
 
 @pytest.mark.parametrize(
-    "query", ["P(*)", "P(S[9], S[2] | S[3])", "MAP(*)", "logZ()", "P(S[1] or S[12])"]
+    "query",
+    ["P(*)", "P(S[9], S[2] | S[3])", "MAP(*)", "MAP(S[4], S[2])", "logZ()", "P(S[1] or S[12])"],
 )
 def test_a_memory_limit_costs_time_and_not_exactness(query):
     text = complete_graph(12)
@@ -141,6 +188,34 @@ def test_a_memory_limit_costs_time_and_not_exactness(query):
     model = ppl.parse(text)
     found = numbers_in(model, query, backend="exact", max_memory=12_000)
     assert_same(found, numbers_in(model, query, backend="enumerate"), query)
+
+
+def test_a_marginal_map_under_a_memory_limit_names_the_best_levels():
+    model, query = ppl.parse(complete_graph(14)), "MAP(S[9], S[3], S[2], S[5] | S[3])"
+    found = model.query(query, backend="exact", max_memory=4000).to_dict()
+    expected = model.query(query, backend="enumerate").to_dict()
+    assert found["assignment"] == expected["assignment"]
+    assert found["probability"] == pytest.approx(expected["probability"])
+
+
+@pytest.mark.parametrize("query", ["P(*)", "MAP(*)"])
+def test_the_real_peak_in_logs_is_near_the_memory_limit(query):
+    ir = parse_model(complete_graph(20) + "\nfeature 900: S[1] and S[2]")
+    job = exact.prepare(ir, parse_query(ir, query), Options(max_memory=2**22))
+    tracemalloc.start()
+    try:
+        job.run()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.6 * 2**22
+
+
+def test_the_time_limit_stops_only_a_long_run():
+    small, large = (ppl.parse(complete_graph(count)) for count in (6, 28))
+    assert small.query("logZ()", time_limit=1e-9).to_dict()["backend"] == "exact"
+    with pytest.raises(ppl.TooLarge, match="time limit"):
+        large.query("logZ()", backend="exact", time_limit=1e-9)
 
 
 def test_an_annealed_tree_is_smaller_and_slices_to_the_same_answer(monkeypatch):
@@ -194,3 +269,29 @@ def test_repeated_queries_follow_their_evidence(models):
             numbers_in(model, "P(*)", given=given, backend=name) for name in ("exact", "enumerate")
         )
         assert_same(found, expected, given)
+
+
+def test_evidence_of_ever_new_shapes_gets_no_long_search(monkeypatch):
+    searches = []
+    monkeypatch.setattr(contraction, "schedule_for", counting(schedule.schedule_for, searches))
+    monkeypatch.setattr(sums, "_PLANNING_STEP", 0)
+    monkeypatch.setattr(sums, "_BUILDING_STEP", math.inf)
+    model = ppl.parse(complete_graph(10))
+    for pair in itertools.combinations(model.variables, 2):
+        model.marginals(dict.fromkeys(pair, True))
+    assert {search[-1] for search in searches} == {1}
+    for _ in range(40):
+        model.marginals({"S[1]": True})
+    assert searches[-1][-1] > 1
+
+
+def test_threads_that_observe_different_variables(monkeypatch):
+    monkeypatch.setattr(sums, "_BUILDING_STEP", 0)
+    model = ppl.parse(COINS + "var Y : bool\nY := any(X[1..60])")
+
+    def ask(at):
+        return model.marginals({f"X[{at}]": False}, jit="never")["Y"]["false"]
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(ask, np.repeat(np.arange(1, 13), 4)))
+    assert found == pytest.approx([0.9**59] * 48)
