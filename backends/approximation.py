@@ -11,15 +11,19 @@ from .agreement import disagreement
 from .mcmc import gibbs
 from .protocol import Answer, Backend, Job, Options, Unsupported
 from .sampling import smc
+from .sampling.reduction import LEAST_MEMORY
 from .variational import bp, map_search
 
 # In order of trying, each with its share of whatever time is left.
 _METHODS: tuple[tuple[Backend, float], ...] = ((smc, 0.45), (bp, 0.25), (gibbs, 1.0))
 _MOST_PROPAGATION = 1e10  # work, past which bp is no longer the cheap check
+_STUCK_R_HAT = 2.0
+_COLLAPSED_ERROR = 0.25  # of the log evidence, when a dozen groups of 64 carry the weight
 
 
 def prepare_approximation(model: ModelIR, query: Query, options: Options, why: str) -> Job:
     """`why` says what rules exact inference out."""
+    options = options._replace(max_memory=max(options.max_memory, LEAST_MEMORY))
     if isinstance(query.target, MostProbable):
         search = map_search.prepare(model, query, options)
         return Job(
@@ -61,22 +65,33 @@ def _approximate(
         if answers[-1].exact:
             return _explained(answers[-1], f"{why}, but {answers[-1].backend} is exact here")
         best = max(answers, key=_merit)
-        if best.reliable and any(_confirms(other, best) for other in answers):
+        if best.reliable and any(_settles(other, best) for other in answers):
             break
     if not answers:
         raise failures[0]
     return _judged(max(answers, key=_merit), answers, why)
 
 
-def _merit(answer: Answer) -> tuple[bool, float]:
-    """Passing its checks, and then effective size, of which bp has none."""
-    size = answer.diagnostics.get("ess", 0.0)
-    assert isinstance(size, float)
-    return answer.reliable is True, size
+def _merit(answer: Answer) -> tuple[bool, bool, float]:
+    """Passing its checks, then not failing them badly, then effective size, which bp lacks."""
+    figures = {name: x for name, x in answer.diagnostics.items() if isinstance(x, float)}
+    broke_down = (
+        answer.diagnostics.get("converged") is False
+        or figures.get("r_hat", 1.0) > _STUCK_R_HAT
+        or figures.get("log_evidence_stderr", 0.0) > _COLLAPSED_ERROR
+    )
+    return answer.reliable is True, not broke_down, figures.get("ess", 0.0)
 
 
-def _confirms(other: Answer, best: Answer) -> bool:
-    return other is not best and disagreement(best.estimate, other.estimate).within_tolerance
+def _settles(other: Answer, best: Answer) -> bool:
+    """Exact draws have no blind spot, so one second opinion is enough, whatever it is."""
+    return other is not best and (
+        _drew_exactly(best) or disagreement(best.estimate, other.estimate).within_tolerance
+    )
+
+
+def _drew_exactly(answer: Answer) -> bool:
+    return answer.diagnostics.get("exact_draws") is True
 
 
 def _judged(best: Answer, answers: list[Answer], why: str) -> Answer:
@@ -87,8 +102,13 @@ def _judged(best: Answer, answers: list[Answer], why: str) -> Answer:
     refuting = [o.backend for o in others if o.reliable and gaps[o.backend].beyond_noise]
     warnings = best.warnings
     reliable: bool | None
-    if best.reliable is False:
+    if not best.reliable and any(answer.reliable is False for answer in answers):
         reliable, verdict = False, "no method passed its own checks, and it did best"
+        if best.reliable is None:
+            warnings += (
+                f"Sampling failed its checks, so this is only {best.backend}'s guess. "
+                "Try a higher --max-memory, or more --samples.",
+            )
     elif refuting:
         reliable, verdict = False, f"{refuting[0]} disagrees"
         warnings += (
@@ -97,6 +117,8 @@ def _judged(best: Answer, answers: list[Answer], why: str) -> Answer:
         )
     elif agreeing and best.reliable:
         reliable, verdict = True, f"{agreeing[0]} agrees to {gaps[agreeing[0]].size:.2g}"
+    elif _drew_exactly(best):
+        reliable, verdict = True, "its draws come from the exact posterior"
     else:
         reliable, verdict = None, "no other method could confirm it"
     diagnostics = {**best.diagnostics, "cross_check": {name: g.size for name, g in gaps.items()}}

@@ -5,7 +5,7 @@ from ppl.ir.model import ModelIR
 from ppl.ir.queries import Query
 
 from . import exact
-from .protocol import Job, Options
+from .protocol import Job, Options, Unsupported
 
 summary = "Exact where that fits, and otherwise a cross-checked approximation. Answers every query."
 
@@ -18,11 +18,11 @@ def prepare(model: ModelIR, query: Query, options: Options) -> Job:
     most = MOST_EXACT_WORK
     if options.time_limit is not None:
         most = min(most, max(options.time_limit * _WORK_IN_A_SECOND, _TRIFLING_WORK))
-    refusal = None
+    job = None
     try:
         job = exact.prepare(model, query, options)
     except TooLarge as error:
-        refusal, why = error, error.diagnostics[0].message
+        why = error.diagnostics[0].message
     else:
         if job.cost.work <= most:
             return job
@@ -34,7 +34,8 @@ def prepare(model: ModelIR, query: Query, options: Options) -> Job:
 
     try:
         return prepare_approximation(model, query, options, why)
-    except TooLarge:
-        if refusal is None:
+    except (TooLarge, Unsupported):
+        if job is not None:
             return job
-        raise refusal from None
+        hint = "No approximation fits either. Raise --max-memory, or ask about fewer variables."
+        raise TooLarge(why, hint=hint) from None

@@ -31,7 +31,7 @@ def _answer(question: Question, options: Options) -> Answer:
     if isinstance(question.target, Event):
         run = _with_rare_event(run, question.problem, options, budget)
     diagnostics = {"log_evidence": total, "log_evidence_stderr": error}
-    return sampled_answer("smc", run, _ADVICE, dict(diagnostics))
+    return sampled_answer("smc", run, _ADVICE, {**diagnostics, "exact_draws": not run.interacting})
 
 
 def _run(question: Question, options: Options, budget: Budget) -> Run:
@@ -70,4 +70,5 @@ def _with_rare_event(run: Run, problem: Problem, options: Options, budget: Budge
     error = math.exp(log_probability) * math.hypot(above_error, below_error)
     doubts = tuple(dict.fromkeys([*run.weight_doubts, *joint.reading.doubts]))
     reading = joint.reading._replace(estimate=Probability(log_probability, error), doubts=doubts)
-    return run._replace(reading=reading, stopped=joint.stopped)
+    interacting = run.interacting or joint.interacting
+    return run._replace(reading=reading, stopped=joint.stopped, interacting=interacting)

@@ -56,6 +56,7 @@ class Run(NamedTuple):
     tally: Tally
     stopped: str
     missed: bool = False  # whether another run found weight that this one did not
+    interacting: bool = False  # whether samples depended on each other
 
     @property
     def weight_doubts(self) -> tuple[str, ...]:
@@ -94,7 +95,8 @@ def run_source(
     if reading is None:
         raise NothingFits.among(tally.samples)
     reading = reading._replace(doubts=_weight_doubts(tally) + reading.doubts)
-    return Run(reading, tally, budget.stop_reason(tally.samples, precise))
+    stopped = budget.stop_reason(tally.samples, precise)
+    return Run(reading, tally, stopped, interacting=source.interacting)
 
 
 def _weight_doubts(tally: Tally) -> tuple[str, ...]:

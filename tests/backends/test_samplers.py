@@ -195,6 +195,38 @@ def test_the_verdict_of_a_cross_check(own, other, its_own, verdict):
     assert approximation._judged(first, [first, second], "why").reliable is verdict
 
 
+def sampled(backend, p, reliable, **diagnostics):
+    return Answer(Probability(math.log(p), 0.002), backend, False, reliable, (), diagnostics)
+
+
+def test_exact_draws_need_no_confirming():
+    draws, guess = sampled("smc", 0.5, True, exact_draws=True), sampled("bp", 0.7, None)
+    assert approximation._judged(draws, [draws, guess], "why").reliable is True
+    model = ppl.parse(glass(10, 0.4))
+    for memory, exactly in [(4000, False), ("4MB", True)]:
+        answer = model.query("P(X[1])", backend="smc", samples=1000, max_memory=memory)
+        assert answer.diagnostics["exact_draws"] is exactly
+
+
+@pytest.mark.parametrize(("error", "chosen"), [(0.1, "smc"), (0.8, "bp")])
+def test_auto_prefers_bp_to_samplers_that_broke_down(error, chosen):
+    answers = [
+        sampled("smc", 0.5, False, ess=20.0, log_evidence_stderr=error),
+        sampled("bp", 0.6, None, converged=True),
+        sampled("gibbs", 0.7, False, ess=127.0, r_hat=math.inf),
+    ]
+    judged = approximation._judged(max(answers, key=approximation._merit), answers, "why")
+    assert (judged.backend, judged.reliable) == (chosen, False)
+    assert chosen == "smc" or "guess" in judged.warnings[0]
+
+
+def test_auto_approximates_however_low_the_memory_limit(too_wide):
+    best = too_wide[0].query("MAP(*)", max_memory=1000).to_dict()
+    assert set(best["assignment"].values()) == {"true"}
+    with pytest.raises(ppl.TooLarge, match="No approximation fits"):
+        too_wide[0].query("P(X[1..20])", max_memory=1000)
+
+
 def test_small_gaps_do_not_hide_large_ones():
     rare = [Probability(math.log(p)) for p in (1e-9, 1e-6)]
     assert not disagreement(*rare).within_tolerance
