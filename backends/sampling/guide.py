@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.network import Problem
+
 from .logtables import LogTable, Update, entries, log_sum, product
-from .reduction import Reduced
+from .reduction import LEAST_MEMORY, Reduced, reduced
 
 
 class Guide(NamedTuple):
@@ -25,14 +27,19 @@ class Guide(NamedTuple):
         return all(len(update.tables) == 1 for update in self.updates)
 
 
-def guide_for(reduced: Reduced, most_entries: int) -> Guide:
-    guide = eliminated(reduced.sizes, reduced.weighed_tables, reduced.order, most_entries)
-    return Guide(guide.updates + unweighed_updates(reduced), guide.log_total + reduced.constant)
+def guide_for(small: Reduced, most_entries: int) -> Guide:
+    guide = eliminated(small.sizes, small.weighed_tables, small.order, most_entries)
+    return Guide(guide.updates + unweighed_updates(small), guide.log_total + small.constant)
 
 
-def unweighed_updates(reduced: Reduced) -> list[Update]:
-    own = reduced.distributions.items()
-    return [Update(at, [table]) for at, table in own if at not in reduced.weighed]
+def proves_impossible(problem: Problem, max_memory: int) -> bool:
+    """A guide's total is an upper bound, so a total of 0 is a proof. Any other proves nothing."""
+    return guide_for(reduced(problem, max_memory), LEAST_MEMORY // 32).log_total == -np.inf
+
+
+def unweighed_updates(small: Reduced) -> list[Update]:
+    own = small.distributions.items()
+    return [Update(at, [table]) for at, table in own if at not in small.weighed]
 
 
 def eliminated(

@@ -1,6 +1,7 @@
 """What a query wants counted in the samples, and how the counts become its estimate."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from ppl.errors import QueryError, TooLarge
 from ppl.ir.parts import Floats
 from ppl.ir.queries import Event, Expectation, Joint, LogZ, Query
-from ppl.network import Problem
+from ppl.network import Evidence, Problem
 
 from ..protocol import Estimate, JointTable, MarginalTables, Probability, Scalar
+from .guide import proves_impossible
 from .logtables import entries
 from .reduction import LEAST_MEMORY, Reduced, State
 from .tally import GROUPS, Shares, Tally
@@ -39,6 +41,7 @@ class Question:
 
     def __init__(self, problem: Problem, query: Query, max_memory: int) -> None:
         self.problem, self.target = problem, query.target
+        self._max_memory = max_memory
         sizes = problem.network.sizes
         self._values: Floats | None = None
         self.combined = isinstance(query.target, Joint) or len(problem.event) > 1
@@ -127,6 +130,16 @@ class Question:
             features = [np.array([can_fail, False, can_hold])]
         return np.concatenate([np.zeros(0, bool), *(f & (f.sum() > 1) for f in features)])
 
+    @cached_property
+    def _is_surely_zero(self) -> bool:
+        """Whether the model's zeros rule out every state that would count, as samples cannot."""
+        network, evidence, _, event, summands = self.problem
+        terms = [(Evidence(at, 1.0 * (values != 0), ""),) for at, values in summands]
+        return all(
+            proves_impossible(Problem(network, evidence + counted), self._max_memory)
+            for counted in ([event] if event else terms)
+        )
+
     def _tables(self, means: Floats, errors: Floats, cuts: NDArray[np.intp]) -> Estimate:
         network = self.problem.network
         names = tuple(network.names[variable] for variable in self.variables)
@@ -150,6 +163,10 @@ class Question:
             return Scalar(float(possible[0]), 0.0), 0.0
         values = np.where(finite, values, 0.0)
         value, scale = float(values @ shares.means), float(abs(values) @ shares.means)
+        if not scale and self._is_surely_zero:
+            is_event = isinstance(self.target, Event)
+            zero = Probability(-math.inf, 0.0) if is_event else Scalar(0.0, 0.0)
+            return zero, 0.0
         error = math.hypot(*shares.deviations @ values)
         averages = np.add.reduceat(values * shares.means, self.sizes.cumsum() - self.sizes)
         missed = abs(values - np.repeat(averages, self.sizes))[unseen].max(initial=0) / size

@@ -16,6 +16,7 @@ from .weighted import NothingFits, Run, run_source
 
 _SAMPLES = LEAST_SAMPLES // 4
 _STANDARD_ERRORS = 5
+_SLACK_DRAWS, _MOST_SLACK = 15, 0.01  # a count that is low by chance has a low error too
 _LUCK = 20  # an unbiased total is this many times too high once in as many runs, at worst
 _MISSED = "A second search found much weight in states that the samples seldom or never reached."
 
@@ -44,7 +45,8 @@ def doubted(run: Run) -> Run:
 def most_weights(tally: Tally, effective_size: float) -> tuple[float, Floats]:
     """The log total, and in that unit the most weight that the samples allow each cell, and all."""
     log_total, weights, errors = _weights(tally)
-    return log_total, weights + _STANDARD_ERRORS * np.maximum(errors, 1 / effective_size)
+    slack = min(_SLACK_DRAWS / effective_size, _MOST_SLACK)
+    return log_total, weights + _STANDARD_ERRORS * np.maximum(errors, 1 / effective_size) + slack
 
 
 def _weights(tally: Tally) -> tuple[float, Floats, Floats]:

@@ -141,3 +141,11 @@ def test_an_event_that_was_never_drawn_is_no_reliable_zero(backend):
         answer = model.query(query, backend=backend, samples=10_000)
         assert answer.reliable is False or math.isclose(float(answer), truth, rel_tol=0.01)
     assert model.query("P(B)", backend=backend, samples=10_000).stderr["B"]["true"] > 1e-9
+
+
+@pytest.mark.parametrize("backend", SAMPLERS)
+@pytest.mark.parametrize("query", ["P(C = 3, A = false)", "E(5 * (C = 3 and not D))"])
+def test_what_the_zeros_rule_out_is_a_reliable_zero(backend, query):
+    answer = ppl.parse(MODELS["directed"]).query(query, backend=backend)
+    assert (float(answer), answer.stderr, answer.reliable) == (0, 0, True)
+    assert answer.diagnostics["stopped_by"] == "precision"
