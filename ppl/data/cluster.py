@@ -2,6 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -44,9 +46,10 @@ class DaskStream(Stream[T]):
 
     def __iter__(self) -> Iterator[T]:
         client = self._link.client
-        step = max(_FEWEST_IN_FLIGHT, 4 * sum(client.nthreads().values()) if client else 0)
-        for start in range(0, len(self.tasks), step):  # so that results do not pile up here
-            yield from dask.compute(*self.tasks[start : start + step], scheduler=client)
+        with _failures_explained():
+            step = max(_FEWEST_IN_FLIGHT, 4 * sum(client.nthreads().values()) if client else 0)
+            for start in range(0, len(self.tasks), step):  # so that results do not pile up here
+                yield from dask.compute(*self.tasks[start : start + step], scheduler=client)
 
     def map(self, work: Callable[[T], U]) -> "DaskStream[U]":
         shared = dask.delayed([work], traverse=False)  # sent once, and not with every task
@@ -73,7 +76,8 @@ class Partitioned:
         """Each part as a table of its own, with the number of rows before it."""
         if self.is_frame:
             tables: Any = [dask.delayed(Frame)(part) for part in self.whole.to_delayed()]
-            sizes: Any = list(self.whole.map_partitions(len).compute(scheduler=self._link.client))
+            with _failures_explained():
+                sizes: Any = self.whole.map_partitions(len).compute(scheduler=self._link.client)
         else:
             tables, sizes = zip(*self.whole.row_groups(), strict=True)
         starts = accumulate(map(int, sizes), initial=0)
@@ -96,6 +100,18 @@ class Partitioned:
             partitions = DaskStream([dask.delayed(part) for part in partitions], self._link)
         divisions = self.whole.divisions
         return dask.dataframe.from_delayed(partitions.tasks, empty, divisions, verify_meta=False)
+
+
+@contextmanager
+def _failures_explained() -> Iterator[None]:
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        fault = "Each worker that took up one part of the data died."
+        raise DataError(fault, hint="Give them more memory, or use smaller parts.") from error
+    except (CancelledError, distributed.comm.CommClosedError) as error:
+        fault = "The Dask scheduler went away, or cancelled the work."
+        raise DataError(fault, hint="Check that it is running, and try again.") from error
 
 
 def _apply(work: list[Callable[[Any], Any]], chunk: Any) -> Any:

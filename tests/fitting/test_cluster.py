@@ -63,6 +63,14 @@ def test_a_fault_in_a_late_partition_names_its_row(car, rows, client):
         car.score(dd.from_pandas(wrong, npartitions=3))
 
 
+def test_work_that_the_scheduler_cancels_is_an_error(car, rows, client):
+    def cancel_everything(stage, fraction):
+        client.cancel([distributed.Future(key, client) for key in list(client.futures)])
+
+    with pytest.raises(ppl.DataError, match="cancelled the work"):
+        car.fit(dd.from_pandas(rows, npartitions=3), refit=True, progress=cancel_everything)
+
+
 def test_em_survives_the_death_of_a_worker(car, rows, client):
     killed = []
 
