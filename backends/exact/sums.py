@@ -28,7 +28,7 @@ _BUILDING_STEP, _BUILDING_PRODUCT = 80_000, 20
 
 _FORESIGHT = 4  # calls expected to follow, for each one that came after the first
 _MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
-_BYTES_PER_PRODUCT = 40  # while it is
+_BYTES_PER_PRODUCT = 100  # while it is, if nothing folds
 _MANY_REPEATS = 64  # that an order is searched for, once a plan is in steady use
 _BLOCK_ENTRIES = 2**21  # of all the tensors of a block of rows
 
