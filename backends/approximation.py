@@ -34,7 +34,10 @@ def prepare_approximation(model: ModelIR, query: Query, options: Options, why: s
     for method, share in _METHODS:
         try:
             cost = method.prepare(model, query, options).cost
-        except (TooLarge, Unsupported):
+        except TooLarge:
+            why += "; sampling needs a higher --max-memory too" if method is smc else ""
+            continue
+        except Unsupported:
             continue
         if method is not bp or not methods or cost.work <= _MOST_PROPAGATION:
             methods.append((method, share))
