@@ -27,8 +27,9 @@ class Guide(NamedTuple):
         return all(len(update.tables) == 1 for update in self.updates)
 
 
-def guide_for(small: Reduced, most_entries: int) -> Guide:
-    guide = eliminated(small.sizes, small.weighed_tables, small.order, most_entries)
+def guide_for(small: Reduced, most_entries: int, causal: bool = False) -> Guide:
+    order = small.causal_order if causal else small.order
+    guide = eliminated(small.sizes, small.weighed_tables, order, most_entries)
     return Guide(guide.updates + unweighed_updates(small), guide.log_total + small.constant)
 
 

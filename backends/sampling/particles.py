@@ -11,7 +11,7 @@ from ppl.ir.parts import Floats
 
 from .guide import Guide, guide_for
 from .logtables import log_sum
-from .packing import new_seed, power_of_two_below
+from .packing import blank_state, lanes_within, new_seed, power_of_two_below
 from .reduction import LEAST_MEMORY, Reduced, State
 from .sweeps import Lanes, Sweep
 
@@ -19,6 +19,8 @@ MOST_ENTRIES = 2**23
 _BYTES_PER_ENTRY = 20  # the table, its packed copy, and messages on their way
 _MOST_CHECKPOINTS = 200  # at which the weights are looked at, each a trip out of the kernel
 _CHECKPOINT_WORK = 200_000
+_TRIAL_LANES, _TRIAL_ISLANDS = 1024, 16
+_EVEN = 0.5  # the spread of islands' log totals under which a guide needs no rival
 
 
 class Particles:
@@ -64,9 +66,39 @@ class Particles:
 
 def particles_for(reduced: Reduced, max_memory: int, most_entries: int = MOST_ENTRIES) -> Particles:
     most = entries_within(max_memory, most_entries)
-    return reduced.derived(
-        ("particles", most), lambda: Particles(reduced.sizes, guide_for(reduced, most))
-    )
+    return reduced.derived(("particles", most), lambda: _best_particles(reduced, most))
+
+
+def _best_particles(reduced: Reduced, most_entries: int) -> Particles:
+    """Drawing a partial sum before its terms leads to dead ends, so another order is tried."""
+
+    def built(causal: bool) -> Particles:
+        return Particles(reduced.sizes, guide_for(reduced, most_entries, causal))
+
+    particles = built(causal=False)
+    if particles.exact or not reduced.has_auxiliary or particles.log_total == -np.inf:
+        return particles
+    usual = _trial(reduced, particles)
+    if len(usual) == _TRIAL_ISLANDS and usual.std() < _EVEN:
+        return particles
+    del particles  # there is room for only one guide
+    particles = built(causal=True)
+    rival = _trial(reduced, particles)
+    # The mean log total falls short of the true one by less, the better the guide.
+    if (len(rival), rival.sum()) > (len(usual), usual.sum()):
+        return particles
+    del particles
+    return built(causal=False)
+
+
+def _trial(reduced: Reduced, particles: Particles) -> Floats:
+    """The log mean weights of the islands that survive a short run."""
+    lanes = lanes_within(LEAST_MEMORY / 2, reduced, _TRIAL_LANES)
+    island = max(width_within(LEAST_MEMORY, particles, lanes) // _TRIAL_ISLANDS, 1)
+    blank = blank_state(reduced, island * _TRIAL_ISLANDS)
+    _, logs = particles.draw(blank, island, np.random.default_rng(0))
+    totals = log_sum(logs.reshape(-1, island).T) - np.log(island)
+    return np.asarray(totals[totals > -np.inf])
 
 
 def entries_within(max_memory: int, most_entries: int) -> int:

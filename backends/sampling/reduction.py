@@ -37,6 +37,7 @@ class Reduced:
     distributions: dict[int, LogTable]  # each with its own variable last
     weights: tuple[LogTable, ...]
     constant: float  # the log of the weights that depend on no variable
+    has_auxiliary: bool  # variables that break up a sum, a noisy-OR or the like
     _memo: Memo = field(default_factory=lambda: Memo(6), init=False, repr=False)
 
     @cached_property
@@ -58,6 +59,20 @@ class Reduced:
             return quick.variables
         repeats = min(_ORDER_EFFORT / quick.entries, 10)
         return elimination_order(self.sizes, scopes, repeats=repeats).variables
+
+    @cached_property
+    def causal_order(self) -> list[int]:
+        """Another, in whose reverse each variable is drawn just after the parents that it needs."""
+        latest_last = sorted(self.weights, key=lambda table: max(table.scope))
+        pending = [variable for table in latest_last for variable in sorted(table.scope)]
+        drawn: dict[int, None] = {}
+        while pending:
+            parents = self.distributions[pending[-1]].scope[:-1]
+            if waiting := sorted(parent for parent in parents if parent not in drawn):
+                pending += waiting
+            else:
+                drawn[pending.pop()] = None
+        return list(reversed(drawn))
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         return self._memo.get(key, build)
@@ -119,4 +134,5 @@ def _reduce(problem: Problem, relevant: set[int], absorb: bool) -> Reduced:
     weights = [table.given(fixed) for table in weights]
     constant = sum(float(table.logs) for table in weights if not table.scope)
     varying = tuple(table for table in weights if table.scope)
-    return Reduced(sizes, row, fixed, distributions, varying, constant)
+    has_auxiliary = max(kept, default=-1) >= len(network.names)
+    return Reduced(sizes, row, fixed, distributions, varying, constant, has_auxiliary)

@@ -69,6 +69,8 @@ def _with_rare_event(run: Run, problem: Problem, options: Options, budget: Budge
     log_probability = min(above - below, 0.0)
     error = math.exp(log_probability) * math.hypot(above_error, below_error)
     doubts = tuple(dict.fromkeys([*run.weight_doubts, *joint.reading.doubts]))
+    if counted.stderr < error and not doubts and not run.reading.doubts:
+        return run
     reading = joint.reading._replace(estimate=Probability(log_probability, error), doubts=doubts)
     interacting = run.interacting or joint.interacting
     return run._replace(reading=reading, stopped=joint.stopped, interacting=interacting)

@@ -166,6 +166,24 @@ def test_auto_approximates_and_says_why(too_wide):
     assert not best["exact"]
 
 
+def test_a_sum_over_a_wide_model_leads_smc_into_no_dead_end(too_wide):
+    """Given that 24 of 48 alike variables are on, each is on with probability a half."""
+    given, settings = "sum(X[1..48]) = 24", {"max_memory": "4MB", "seed": 1}
+    answer = too_wide[0].query("P(X[7])", given=given, backend="smc", samples=16_384, **settings)
+    assert answer.reliable is True
+    assert answer["true"] == pytest.approx(0.5, abs=0.03)
+    rows = too_wide[0].sample(50, given=given, **settings)
+    assert set((rows == "true").sum(axis=1)) == {24}
+
+
+def test_smc_keeps_a_count_that_is_more_precise_than_the_ratio():
+    model, settings = ppl.parse(glass(12, 0.6)), {"samples": 512, "max_memory": 2000}
+    counted = model.query("P(X[1])", backend="smc", **settings)
+    event = model.query("P(X[1] = true)", backend="smc", **settings)
+    assert 0.02 * counted["true"] < event.stderr <= counted.stderr["X[1]"]["true"] + 1e-12
+    assert abs(float(event) - model.query("P(X[1])")["true"]) < 4 * event.stderr
+
+
 def test_rows_past_the_exact_limit_come_with_a_warning(too_wide):
     model, truth = too_wide
     with pytest.warns(ppl.PplWarning, match="approximate"):
