@@ -19,7 +19,7 @@ from .questions import Conditioner, Question, conditionings, question_of
 if TYPE_CHECKING:
     from .propagation import Propagation
 
-summary = "belief propagation: exact without loops, a quick approximation with them; any query"
+summary = "Belief propagation: exact without loops, approximate with them. Answers every query."
 
 _UNPROVEN = "bp found no state that fits, so the evidence may be impossible. Try `exact`."
 _FORKED = (

@@ -21,7 +21,7 @@ from .questions import conditionings, question_of
 if TYPE_CHECKING:
     from .propagation import Propagation
 
-summary = "a good assignment, from belief propagation and exact moves on large parts; MAP only"
+summary = "A search for a good assignment, which may not be the best. Answers only MAP."
 
 _NAME = "search"
 _LARGEST_TABLE = 2**17

@@ -7,7 +7,7 @@ from ..protocol import Job, Options
 from . import bounds
 from .questions import question_of
 
-summary = "independent variables fitted to the model, with a lower bound on logZ; any query but MAP"
+summary = "Independent variables fitted to the model, with a bound on logZ. Answers all but MAP."
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:

@@ -7,7 +7,7 @@ from ..protocol import Job, Options
 from . import bounds, bp
 from .questions import question_of
 
-summary = "trees fitted to the model: exact without loops, else a bound on logZ and no MAP"
+summary = "Trees fitted to the model: exact without loops, else a bound on logZ and no MAP."
 
 
 def prepare(model: ModelIR, query: Query, options: Options) -> Job:
