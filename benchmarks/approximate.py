@@ -6,12 +6,10 @@ Error is each variable's largest absolute error, averaged. With no part named, a
 """
 
 import argparse
-import gzip
 import json
 import math
-import os
 import statistics
-import tempfile
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -21,6 +19,7 @@ import numpy as np
 import pyagrum
 
 import ppl
+from benchmarks.harness import corpus, heading, row, unzipped
 
 PEERS = {
     "weighting": pyagrum.WeightedSampling,
@@ -50,10 +49,6 @@ class Case(NamedTuple):
         return result, time.perf_counter() - started
 
 
-def corpus() -> Path:
-    return Path(os.environ["PPL_CORPUS"])
-
-
 def every_name() -> list[str]:
     paths = [*(corpus() / "networks").glob("*.bif.gz"), *(corpus() / "uai").glob("*.uai.gz")]
     return sorted(path.name.split(".")[0] for path in paths)
@@ -73,17 +68,15 @@ def load(name: str) -> Case:
     numbers = iter(path.with_suffix(".MAR").read_text().split()[2:])
     truth = {}
     for variable in names:
-        row = [float(next(numbers)) for _ in range(int(next(numbers)))]
-        truth[variable] = dict(zip(model.levels(variable), row, strict=True))
+        chances = [float(next(numbers)) for _ in range(int(next(numbers)))]
+        truth[variable] = dict(zip(model.levels(variable), chances, strict=True))
     return Case(path, model, given, truth)
 
 
 def run_peer(case: Case, backend: str, seconds: float, seed: int = 1) -> tuple[float, float]:
     """pyAgrum's error after this long, and its samples a second."""
-    with tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder) / case.path.stem
-        plain.write_bytes(gzip.decompress(case.path.read_bytes()))
-        network = pyagrum.loadBN(str(plain))
+    with unzipped(case.path.name.split(".")[0]) as plain:
+        network = pyagrum.loadBN(plain)
     pyagrum.initRandom(seed)
     engine = PEERS[backend](network)
     engine.setEvidence(case.given)
@@ -102,20 +95,9 @@ def run_peer(case: Case, backend: str, seconds: float, seed: int = 1) -> tuple[f
     return case.error(marginals), rate
 
 
-def header(*titles: str) -> None:
-    print()
-    row(*titles)
-    row(*["---"] * len(titles))
-
-
-def row(*cells: object) -> None:
-    shown = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells]
-    print(f"| {' | '.join(shown)} |", flush=True)
-
-
 def speed(names: list[str], memory: str) -> None:
     """Warm, and for equal time. The error of Gibbs is a mean over three seeds."""
-    header(
+    heading(
         *("network", "weighting, samples/s", "pyAgrum", "ratio"),
         *("gibbs, error", "pyAgrum", "ratio"),
     )
@@ -139,7 +121,7 @@ def speed(names: list[str], memory: str) -> None:
 
 def coverage(names: list[str], memory: str) -> None:
     """How often 1.96 standard errors reach the truth, in answers that were called reliable."""
-    header("backend", "answers", "reliable", "intervals", "covered")
+    heading("backend", "answers", "reliable", "intervals", "covered")
     cases = [load(name) for name in names or ["asia", "child", "insurance", "hepar2", "CSP_12"]]
     for backend in ["rejection", "weighting", "gibbs", "smc"]:
         hits, verdicts = [], []
@@ -160,7 +142,7 @@ def coverage(names: list[str], memory: str) -> None:
 
 
 def auto(names: list[str], memory: str) -> None:
-    header("model", f"auto in {memory}", "reliable", "error", "seconds")
+    heading("model", f"auto in {memory}", "reliable", "error", "seconds")
     for name in names or every_name():
         case = load(name)
         try:
@@ -173,7 +155,7 @@ def auto(names: list[str], memory: str) -> None:
 
 def errors(names: list[str], memory: str) -> None:
     """Each backend, warm and within a time limit. pyAgrum approximates only directed models."""
-    header("model", "backend", "reliable", "error", "seconds", "pyAgrum's error")
+    heading("model", "backend", "reliable", "error", "seconds", "pyAgrum's error")
     for name in names or every_name():
         case = load(name)
         for backend in BACKENDS:
@@ -203,9 +185,8 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings(action="ignore", category=ppl.PplWarning):
         for name in [chosen.part] if chosen.part else parts:
             parts[name](chosen.names, chosen.memory)
+            print()
 
 
 if __name__ == "__main__":
-    import sys
-
     main(sys.argv[1:])

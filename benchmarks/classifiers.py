@@ -7,7 +7,6 @@ of its own, and one in a numeric column is the median of the training rows. scik
 one-hot and standardised columns, and its default settings wherever ppl has no counterpart.
 """
 
-import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import ppl
+from benchmarks.harness import corpus
 
 FOLDS = 10
 COUNTERPARTS: dict[str, Callable[[], Any]] = {
@@ -101,7 +101,7 @@ def accuracy(predictions: Callable[..., Any], family: str, task: Task) -> float:
 def main() -> None:
     warnings.simplefilter("ignore")
     print("| Data | Classifier | ppl, % | scikit-learn, % | Difference |\n|---|---|--:|--:|--:|")
-    for name, task in tasks(Path(os.environ["PPL_CORPUS"], "data")).items():
+    for name, task in tasks(corpus() / "data").items():
         for family in COUNTERPARTS:
             ours, peer = (accuracy(p, family, task) for p in (ppl_predictions, peer_predictions))
             print(

@@ -3,20 +3,16 @@
 Usage: python -m benchmarks.fitting [ROWS]
 """
 
-import gzip
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import pandas as pd
 
 import ppl
+from benchmarks.harness import corpus, process, seconds, unzipped
 from ppl.backends import Options
 from ppl.data import open_data
 from ppl.formats import read_model
@@ -29,12 +25,6 @@ from ppl.learning.tallies import tallied
 EM_ROWS = 2000
 LARGE_ROWS = 10_000_000
 GAPS = 0.2
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = perf_counter()
-    work()
-    return perf_counter() - start
 
 
 def with_gaps(network: Path, size: int, seed: int) -> pd.DataFrame:
@@ -58,12 +48,12 @@ def our_iteration(network: Path, rows: pd.DataFrame) -> tuple[float, float]:
     return first, statistics.median(later)
 
 
-def their_iteration(network: Path, rows: pd.DataFrame, folder: Path) -> float:
+def their_iteration(rows: pd.DataFrame, folder: Path) -> float:
     import pyagrum
 
-    (folder / "alarm.bif").write_bytes(gzip.decompress(network.read_bytes()))
     rows.to_csv(folder / "gaps.csv", index=False, na_rep="?")
-    template = pyagrum.loadBN(str(folder / "alarm.bif"))
+    with unzipped("alarm") as plain:
+        template = pyagrum.loadBN(plain)
     learner = pyagrum.BNLearner(str(folder / "gaps.csv"), template, ["?"])
     learner.useSmoothingPrior(1.0)
     learner.useEM(1e-12)
@@ -76,7 +66,7 @@ def their_iteration(network: Path, rows: pd.DataFrame, folder: Path) -> float:
 def compare_em(network: Path, folder: Path) -> None:
     rows = with_gaps(network, EM_ROWS, 0)
     first, ours = our_iteration(network, rows)
-    theirs = their_iteration(network, rows, folder)
+    theirs = their_iteration(rows, folder)
     whole = seconds(lambda: ppl.load(network).fit(rows, refit=True))
     print(f"| EM on alarm, {EM_ROWS:,} rows, {GAPS:.0%} gaps | ppl | pyAgrum | Ratio |")
     print("|---|--:|--:|--:|")
@@ -87,14 +77,7 @@ def compare_em(network: Path, folder: Path) -> None:
 
 def peak_of(*arguments: object) -> tuple[float, float]:
     """The seconds and peak resident megabytes of one command."""
-    command = [sys.executable, "-c", "from ppl.cli import main; main()", *map(str, arguments)]
-    start = perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"ppl {arguments[0]} failed")
-    return perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return process([sys.executable, "-m", "ppl", *map(str, arguments)])[:2]
 
 
 def measure_large(network: Path, folder: Path, size: int) -> None:
@@ -113,7 +96,7 @@ def measure_large(network: Path, folder: Path, size: int) -> None:
 
 
 def main(large_rows: int = LARGE_ROWS) -> None:
-    network = Path(os.environ["PPL_CORPUS"], "networks", "alarm.bif.gz")
+    network = corpus() / "networks" / "alarm.bif.gz"
     with tempfile.TemporaryDirectory() as folder:
         # First, since a child's peak starts from the memory of the process that made it.
         if large_rows:

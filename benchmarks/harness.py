@@ -1,4 +1,4 @@
-"""What the benchmarks of exact inference share."""
+"""What the benchmarks share."""
 
 import gzip
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 def corpus() -> Path:
     folder = os.environ.get("PPL_CORPUS")
     if not folder:
-        raise SystemExit("Set PPL_CORPUS to the folder that holds networks/ and uai/.")
+        raise SystemExit("Set PPL_CORPUS to the folder that holds networks/, uai/ and data/.")
     return Path(folder)
 
 
@@ -56,7 +56,8 @@ def heading(*titles: str) -> None:
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    shown = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print(f"| {' | '.join(shown)} |", flush=True)
 
 
 def run_parts(parts: Sequence[Callable[[list[str]], None]], words: Sequence[str]) -> None:

@@ -1,7 +1,6 @@
 """Loading large networks, against pyAgrum, and how the time grows with a model's size."""
 
 import gzip
-import os
 import statistics
 import tempfile
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyagrum
 
+from benchmarks.harness import corpus
 from ppl import PplWarning
 from ppl.formats import read_model, write_model
 from ppl.ir.model import ModelIR
@@ -73,12 +73,9 @@ def compare_lengths(folder: Path) -> None:
 
 
 def main() -> None:
-    corpus = os.environ.get("PPL_CORPUS")
-    if not corpus:
-        raise SystemExit("Set PPL_CORPUS to the folder that holds networks/.")
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", PplWarning)
-        compare_networks(Path(corpus, "networks"), Path(folder))
+        compare_networks(corpus() / "networks", Path(folder))
         print()
         compare_lengths(Path(folder))
 

@@ -17,6 +17,8 @@ from statistics import geometric_mean
 import numpy as np
 from arviz_stats.base import array_stats
 
+from benchmarks.harness import corpus
+
 EXAMPLES = Path(__file__).parent.parent / "models"
 
 # The plain text of each posteriordb model, with no help for the sampler.
@@ -68,7 +70,7 @@ def accuracy(draws: dict[str, np.ndarray], reference: Path) -> str:
 
 
 def main() -> None:
-    folder = Path(os.environ["PPL_CORPUS"]) / "data" / "posteriordb"
+    folder = corpus() / "data" / "posteriordb"
     cases = {name: (text, folder / f"{name}.csv") for name, text in POSTERIORDB.items()}
     for name in SIMULATED:
         text = (EXAMPLES / f"{name}.ppl").read_text(encoding="utf-8")

@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 
 import ppl
+from benchmarks.harness import corpus
 
 ROWS = 20_000
 NETWORKS = ("hepar2", "andes")
@@ -80,13 +81,12 @@ def run_bnlearn(path: Path, rscript: str) -> Run:
 
 
 def main(networks: Iterable[str] = NETWORKS) -> None:
-    corpus = Path(os.environ["PPL_CORPUS"])
     rscript = os.environ.get("RSCRIPT") or shutil.which("Rscript")
     warnings.simplefilter("ignore", ppl.PplWarning)
     ratios = []
     print("| Network | Search | Seconds | Arcs | BIC |\n|---|---|--:|--:|--:|")
     for name in networks:
-        rows = ppl.load(corpus / "networks" / f"{name}.bif.gz").sample(ROWS, seed=1)
+        rows = ppl.load(corpus() / "networks" / f"{name}.bif.gz").sample(ROWS, seed=1)
         rows = rows.loc[:, rows.nunique() > 1]  # the peers refuse a constant column
         run_ppl(rows.iloc[:100, :3], "hc")  # no tool's imports are timed
         with tempfile.TemporaryDirectory() as folder:
