@@ -19,5 +19,6 @@ for name in BENCHMARKS:
     print(f"## {name}\n", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
         failed.append(name)
+    print(flush=True)
 if failed:
     sys.exit(f"These failed: {', '.join(failed)}")

@@ -7,7 +7,6 @@ Error is each variable's largest absolute error, averaged. With no part named, a
 
 import argparse
 import json
-import math
 import statistics
 import sys
 import time
@@ -153,26 +152,59 @@ def auto(names: list[str], memory: str) -> None:
             row(name, result.backend, result.reliable, case.error(result), seconds)
 
 
+class Outcome(NamedTuple):
+    reliable: bool | None
+    error: float
+    seconds: float
+    peer_error: float | None
+
+
+def outcome_of(case: Case, backend: str, memory: str) -> Outcome | None:
+    options = {"backend": backend, "max_memory": memory}
+    try:
+        case.timed(time_limit=0.01, **options)
+        result, seconds = case.timed(time_limit=SECONDS, **options)
+    except (ppl.TooLarge, ppl.InferenceError):
+        return None
+    # pyAgrum cannot read child, and on larger files it may overrun its time limit by minutes.
+    is_small = case.path.stat().st_size < 20_000 and len(case.model.variables) < 250
+    is_read = ".bif" in case.path.suffixes and not case.path.name.startswith("child")
+    peer = (
+        run_peer(case, backend, seconds)[0] if backend in PEERS and is_small and is_read else None
+    )
+    return Outcome(result.reliable, case.error(result), seconds, peer)
+
+
 def errors(names: list[str], memory: str) -> None:
     """Each backend, warm and within a time limit. pyAgrum approximates only directed models."""
     heading("model", "backend", "reliable", "error", "seconds", "pyAgrum's error")
+    outcomes: dict[str, list[Outcome]] = {backend: [] for backend in BACKENDS}
     for name in names or every_name():
         case = load(name)
         for backend in BACKENDS:
-            options = {"backend": backend, "max_memory": memory}
-            try:
-                case.timed(time_limit=0.01, **options)
-                result, seconds = case.timed(time_limit=SECONDS, **options)
-            except (ppl.TooLarge, ppl.InferenceError):
+            if outcome := outcome_of(case, backend, memory):
+                outcomes[backend].append(outcome)
+                row(name, backend, *outcome[:-1], outcome.peer_error or "")
+            else:
                 row(name, backend, "no answer", "", "", "")
-                continue
-            peer = math.nan
-            # It cannot read child, and on larger files it may overrun its time limit by minutes.
-            is_small = case.path.stat().st_size < 20_000 and len(case.model.variables) < 250
-            if backend in PEERS and ".bif" in case.path.suffixes and is_small and name != "child":
-                peer = run_peer(case, backend, seconds)[0]
-            cells = result.reliable, case.error(result), seconds, "" if math.isnan(peer) else peer
-            row(name, backend, *cells)
+    print()
+    summarise(outcomes)
+
+
+def summarise(outcomes: dict[str, list[Outcome]]) -> None:
+    heading(
+        *("backend", "answers", "median error", "median seconds"),
+        *("reliable", "worst of those", "pyAgrum's error, times ours"),
+    )
+    for backend, found in outcomes.items():
+        if not found:
+            continue
+        trusted = [each.error for each in found if each.reliable]
+        # Below the single precision in which pyAgrum reads BIF, both are exact.
+        ratios = [max(e.peer_error, 1e-7) / max(e.error, 1e-7) for e in found if e.peer_error]
+        medians = np.median([(each.error, each.seconds) for each in found], axis=0)
+        ratio = f"{statistics.geometric_mean(ratios):.1f} on {len(ratios)}" if ratios else ""
+        row(backend, len(found), *medians, len(trusted), max(trusted, default=""), ratio)
 
 
 def main(arguments: list[str] | None = None) -> None:

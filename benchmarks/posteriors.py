@@ -7,19 +7,18 @@ Name some of the models on the command line to run only those.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 from arviz_stats.base import array_stats
 
-from benchmarks.harness import corpus
+from benchmarks.harness import corpus, process
 
 EXAMPLES = Path(__file__).parent.parent / "models"
+PEER = str(Path(__file__).with_name("posteriors_numpyro.py"))
 
 # The plain text of each posteriordb model, with no help for the sampler.
 POSTERIORDB = {
@@ -51,10 +50,7 @@ numpy.savez(output, **{name: x for name, x in result.draws.items() if name not i
 
 def timed(arguments: list[str], output: Path) -> tuple[float, float, dict[str, np.ndarray]]:
     """The seconds that a process took, its smallest effective size, and its draws."""
-    start = time.perf_counter()
-    command = [sys.executable, *arguments, str(output)]
-    subprocess.run(command, check=True, env={**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "0"})
-    seconds = time.perf_counter() - start
+    seconds = process([sys.executable, *arguments, str(output)])[0]
     draws = dict(np.load(output))
     sizes = [array_stats.ess(values, chain_axis=0, draw_axis=1) for values in draws.values()]
     return seconds, min(float(np.min(size)) for size in sizes), draws
@@ -70,6 +66,7 @@ def accuracy(draws: dict[str, np.ndarray], reference: Path) -> str:
 
 
 def main() -> None:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"
     folder = corpus() / "data" / "posteriordb"
     cases = {name: (text, folder / f"{name}.csv") for name, text in POSTERIORDB.items()}
     for name in SIMULATED:
@@ -80,13 +77,14 @@ def main() -> None:
     ratios = []
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "draws.npz"
+        text, data = cases["eight_schools"]
+        timed(["-c", OURS, text, str(data)], output)  # so that both sides find their bytecode
+        timed([PEER, "eight_schools", str(data), "400"], output)
         for name in [name for name in sys.argv[1:] if name in cases] or cases:
             text, data = cases[name]
             seconds, size, draws = timed(["-c", OURS, text, str(data)], output)
-            peer = [str(Path(__file__).with_name("posteriors_numpyro.py")), name, str(data)]
-            peer_seconds, peer_size, _ = timed(
-                [*peer, str(next(iter(draws.values())).size)], output
-            )
+            kept = next(iter(draws.values())).size
+            peer_seconds, peer_size, _ = timed([PEER, name, str(data), str(kept)], output)
             ratios.append(size / seconds / (peer_size / peer_seconds))
             reference = data.with_suffix(".reference.json")
             print(
