@@ -1,6 +1,7 @@
 """What a query wants counted in the samples, and how the counts become its estimate."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -132,13 +133,23 @@ class Question:
 
     @cached_property
     def _is_surely_zero(self) -> bool:
-        """Whether the model's zeros rule out every state that would count, as samples cannot."""
-        network, evidence, _, event, summands = self.problem
-        terms = [(Evidence(at, 1.0 * (values != 0), ""),) for at, values in summands]
-        return all(
-            proves_impossible(Problem(network, evidence + counted), self._max_memory)
-            for counted in ([event] if event else terms)
-        )
+        if self.problem.event:
+            return self._rules_out(*self.problem.event)
+        return self._never_takes(lambda values: values != 0)
+
+    @cached_property
+    def _is_surely_finite(self) -> bool:
+        return self._never_takes(np.isinf)
+
+    def _never_takes(self, picked: Callable[[Floats], NDArray[np.bool_]]) -> bool:
+        summands = self.problem.summands
+        cases = [Evidence(at, picked(values).astype(float), "") for at, values in summands]
+        return all(self._rules_out(case) for case in cases if case.weights.any())
+
+    def _rules_out(self, *conditions: Evidence) -> bool:
+        """Whether the model's zeros prove that these never hold together, as samples cannot."""
+        both = Problem(self.problem.network, self.problem.evidence + conditions)
+        return proves_impossible(both, self._max_memory)
 
     def _tables(self, means: Floats, errors: Floats, cuts: NDArray[np.intp]) -> Estimate:
         network = self.problem.network
@@ -173,7 +184,7 @@ class Question:
         error = math.hypot(error if error > _ROUNDING * scale else 0.0, missed)
         relative = error / scale if scale else math.inf if error else 0.0
         if isinstance(self.target, Expectation):
-            return Scalar(value, error), relative
+            return Scalar(value, error), relative if self._is_surely_finite else math.inf
         return Probability(min(math.log(value), 0.0) if value else -math.inf, error), relative
 
 

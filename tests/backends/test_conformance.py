@@ -149,3 +149,14 @@ def test_what_the_zeros_rule_out_is_a_reliable_zero(backend, query):
     answer = ppl.parse(MODELS["directed"]).query(query, backend=backend)
     assert (float(answer), answer.stderr, answer.reliable) == (0, 0, True)
     assert answer.diagnostics["stopped_by"] == "precision"
+
+
+@pytest.mark.parametrize("backend", SAMPLERS)
+def test_an_infinite_value_that_was_never_drawn_leaves_no_reliable_mean(backend):
+    model = ppl.parse("var Rare, Never : 0..2\nRare ~ [1e-9, 0.5, 0.5]\nNever ~ [0, 0.5, 0.5]")
+    for query in ["E(1 / Rare)", "E(log(Rare) + Never)"]:
+        answer = model.query(query, backend=backend, samples=10_000)
+        assert answer.reliable is False or math.isinf(float(answer))
+    answer = model.query("E(1 / Never)", backend=backend, samples=10_000)
+    assert answer.reliable is True
+    assert float(answer) == pytest.approx(0.75, abs=0.02)
