@@ -3,7 +3,7 @@
 from dataclasses import replace
 from time import monotonic
 
-from ppl.errors import InferenceError, PplError, TooLarge
+from ppl.errors import ImpossibleEvidence, InferenceError, PplError, TooLarge
 from ppl.ir.model import ModelIR
 from ppl.ir.queries import MostProbable, Query
 
@@ -12,6 +12,7 @@ from .mcmc import gibbs
 from .protocol import Answer, Backend, Job, Options, Unsupported
 from .sampling import smc
 from .sampling.reduction import LEAST_MEMORY
+from .sampling.weighted import NothingFits
 from .variational import bp, map_search
 
 # In order of trying, each with its share of whatever time is left.
@@ -70,6 +71,10 @@ def _approximate(
         best = max(answers, key=_merit)
         if best.reliable and any(_settles(other, best) for other in answers):
             break
+    # Only now, since bp names the findings at fault if it finds a proof of its own.
+    if any(isinstance(failure, NothingFits) and failure.certain for failure in failures):
+        hint = "With enough --max-memory, --backend exact names the findings at fault."
+        raise ImpossibleEvidence("the evidence is impossible (probability 0)", hint=hint)
     if not answers:
         raise failures[0]
     return _judged(max(answers, key=_merit), answers, why)

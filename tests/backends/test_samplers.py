@@ -198,6 +198,18 @@ def test_auto_keeps_to_its_budget_of_work(monkeypatch):
     assert not answer.exact
 
 
+def test_auto_gives_no_guess_once_a_sampler_has_proved_the_evidence_impossible(monkeypatch):
+    """Two running parities of the same bits cannot differ, which bp's search does not see."""
+    monkeypatch.setattr(auto, "MOST_EXACT_WORK", 1)
+    model = ppl.parse("""
+        var A[0..20], B[0..20], X[1..20] : bool
+        A[0] ~ false; B[0] ~ false
+        for i in 1..20 { X[i] ~ uniform; A[i] := A[i - 1] != X[i]; B[i] := B[i - 1] != X[i] }
+    """)
+    with pytest.raises(ppl.ImpossibleEvidence):
+        model.query("P(X[1] | A[20], not B[20])")
+
+
 @pytest.mark.parametrize(
     ("own", "other", "its_own", "verdict"),
     [
