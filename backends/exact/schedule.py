@@ -89,6 +89,8 @@ def too_large(needed: float, max_memory: int) -> TooLarge:
 
 
 def _bytes(count: float) -> str:
+    if count > 10**6 * 2**40:  # and perhaps more than a float holds
+        return "over a million TB"
     for power, unit in ((40, "TB"), (30, "GB"), (20, "MB"), (10, "KB")):
         if count >= 2**power:
             return f"{count / 2**power:.4g} {unit}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.errors import TooLarge
 from ppl.ir.evaluate import Evaluator
-from ppl.ir.expressions import Apply, Expr, Let, Operator, variables_in
+from ppl.ir.expressions import Apply, Expr, Let, variables_in
 from ppl.ir.model import ModelIR
 from ppl.ir.operators import apply_decimal
 from ppl.ir.parts import Floats
@@ -19,6 +19,7 @@ from ppl.network.network import Potential
 # Larger terms would tie together variables that the elimination order could have kept apart.
 _SMALL_TERM = 64
 _KEPT_BITS = 46  # of a float's 53: sums that differ only by rounding become one state
+_MANY_OPERANDS = 4
 _LONG_SUM = 256  # distinct partial results, from which a sum of whole numbers is held in two digits
 
 
@@ -78,10 +79,13 @@ class Builder:
         return Term(scope, np.broadcast_to(function(at), self.shape(scope)))
 
     def term(self, expression: Expr) -> Term:
-        if isinstance(expression, Apply):
-            return self._applied(expression.operator, [self.term(e) for e in expression.operands])
+        if isinstance(expression, Apply) and len(expression.operands) < _MANY_OPERANDS:
+            return self._applied(expression)
+        # Two chains over the same variables would square the states that a plan has to hold.
         if expression not in self._terms:
-            if isinstance(expression, Let):
+            if isinstance(expression, Apply):
+                term = self._applied(expression)
+            elif isinstance(expression, Let):
                 term = self.term(expression.expression)
             else:
                 term = self.tabulated(variables_in(expression), lambda at: at(expression))
@@ -123,7 +127,8 @@ class Builder:
             self._named[id(term)] = term, Term(scope[-1:], term.values.ravel()[first])
         return self._named[id(term)][1]
 
-    def _applied(self, operator: Operator, operands: list[Term]) -> Term:
+    def _applied(self, expression: Apply) -> Term:
+        operator, operands = expression.operator, [self.term(e) for e in expression.operands]
         function = partial(apply_decimal, operator, xp=np)
         if operator == "if" or len(operands) == 1:
             return self.combine(function, operands)
@@ -161,7 +166,7 @@ class Builder:
 
 def _is_long_sum(operands: Sequence[Term]) -> bool:
     """Whether many whole numbers add up to many results, which lie close together."""
-    if len(operands) < 4 or sum(term.values.size for term in operands) <= _LONG_SUM:
+    if len(operands) < _MANY_OPERANDS or sum(term.values.size for term in operands) <= _LONG_SUM:
         return False
     distinct = [np.unique(term.values) for term in operands]
     every = np.concatenate(distinct)

@@ -295,3 +295,23 @@ def test_threads_that_observe_different_variables(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(ask, np.repeat(np.arange(1, 13), 4)))
     assert found == pytest.approx([0.9**59] * 48)
+
+
+def test_a_sum_that_is_written_twice_is_one_chain():
+    text = COINS + "var N : 0..60\nvar Y : bool\nN := sum(X[1..60])\n"
+    text += "Y ~ bernoulli(logistic(sum(X[1..60]) - 6))"
+    tails = "P(sum(X[1..60]) > 9 | sum(X[1..60]) > 5)"
+    for model, query, expected in [
+        (text, "P(Y = true | N = 7)", expit(1)),
+        (COINS, tails, binom.sf(9, 60, 0.1) / binom.sf(5, 60, 0.1)),
+    ]:
+        ir = parse_model(model)
+        network = problem_of(ir, parse_query(ir, query)).network
+        assert len(network.sizes) < len(network.names) + 60
+        assert value(model, query) == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_joint_with_more_entries_than_a_float_can_count():
+    text = "var D[1..160] : 1..100\nfor i in 1..160 { D[i] ~ uniform }"
+    with pytest.raises(ppl.TooLarge, match="needs over a million TB"):
+        value(text, "P(D[1..160])")
