@@ -58,7 +58,7 @@ class Question:
             lengths = [3 if problem.event else entries(sizes, self.variables)]
         self.memory = _BYTES_PER_CELL * sum(lengths)
         if self.memory > max(max_memory, LEAST_MEMORY):
-            message = f"counting samples for {sum(lengths):,} probabilities needs too much memory"
+            message = "the answer has too many probabilities to count within the memory limit"
             raise TooLarge(message, hint="Ask about fewer variables, or raise --max-memory.")
         self.sizes = np.array(lengths, np.intp)
 

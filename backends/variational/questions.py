@@ -55,7 +55,7 @@ class Question(NamedTuple):
 
 def question_of(model: ModelIR, query: Query, suits_trees: bool) -> Question:
     """An expression's variables would add loops and zeros, so it is tabulated where it can be."""
-    problem = problem_of(model, query)
+    problem = problem_of(model, query, chained=True)
     network = problem.network
     terms = [Term((each.variable,), each.weights) for each in problem.event]
     terms += [Term((at,), np.where(np.isnan(v), 0.0, v)) for at, v in problem.summands]

@@ -18,30 +18,35 @@ _SMALL_TABLE = 512  # entries; breaking up a smaller table saves nothing
 _LARGEST_TABULATED = 2**24  # evaluating an expression holds several arrays of this size
 
 
-def network_of(model: ModelIR) -> Network:
+def network_of(model: ModelIR, chained: bool = False) -> Network:
     """The network of a whole discrete model, built once."""
-    network: Network | TooLarge = model.derived("network", lambda: _whole_network(model))
+    key = "chained network" if chained else "network"
+    network: Network | TooLarge = model.derived(key, lambda: _whole_network(model, chained))
     if isinstance(network, TooLarge):
         raise TooLarge(network.diagnostics)
     return network
 
 
-def _whole_network(model: ModelIR) -> Network | TooLarge:
+def _whole_network(model: ModelIR, chained: bool) -> Network | TooLarge:
     try:
-        return build_network(model, {}, (), {})
+        return build_network(model, {}, (), {}, chained)
     except TooLarge as refusal:
         return refusal
 
 
 def build_network(
-    model: ModelIR, forced: Mapping[int, int], skipped: Collection[int], fixed: Mapping[int, int]
+    model: ModelIR,
+    forced: Mapping[int, int],
+    skipped: Collection[int],
+    fixed: Mapping[int, int],
+    chained: bool,
 ) -> Network:
     """The network where `forced` variables are set to a level and `skipped` ones are uniform.
 
     Expressions read `fixed` variables as constants, so the result holds only under that evidence.
     """
     require_complete(model)
-    builder = Builder(model, [len(variable.levels) for variable in model.variables], fixed)
+    builder = Builder(model, [len(variable.levels) for variable in model.variables], fixed, chained)
     for at, variable in enumerate(model.variables):
         size = builder.sizes[at]
         if at in forced:

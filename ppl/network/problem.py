@@ -59,19 +59,22 @@ class Problem(NamedTuple):
         return self.network.relevant([*self.targets, *weighed, *summed])
 
 
-def problem_of(model: ModelIR, query: Query) -> Problem:
-    """Lower a query on a discrete model. Networks are reused between similar queries."""
+def problem_of(model: ModelIR, query: Query, chained: bool = False) -> Problem:
+    """Lower a query on a discrete model. Networks are reused between similar queries.
+
+    `chained` is for methods that loops mislead: sums then add none, at the price of larger tables.
+    """
     model.derived("is complete", lambda: require_complete(model))
     evidence, compound = _sorted(model, model.observations + query.findings)
     forced = forced_levels(model, query)
     try:
-        network = _network_with(model, forced)
-        problem = _extended(model, network, compound, query.target, {})
+        network = _network_with(model, forced, chained)
+        problem = _extended(model, network, compound, query.target, {}, chained)
     except TooLarge:
         fixed = {e.variable: e.level for e in evidence if e.level is not None} | forced
-        network = _network_for(model, query, forced, fixed)
+        network = _network_for(model, query, forced, fixed, chained)
         try:
-            problem = _extended(model, network, compound, query.target, fixed)
+            problem = _extended(model, network, compound, query.target, fixed, chained)
         except TooLarge as refusal:
             hint = "Observe more of the variables that it reads, or give them fewer levels."
             cause = f"an expression in the query takes too many values: {refusal}"
@@ -84,7 +87,7 @@ def problem_of(model: ModelIR, query: Query) -> Problem:
 def open_problem(model: ModelIR) -> Problem:
     """The model under its `observe`s, for rows of data to add to. Inputs are left uniform."""
     evidence, compound = _sorted(model, model.observations)
-    problem = _extended(model, network_of(model), compound, LogZ(), {})
+    problem = _extended(model, network_of(model), compound, LogZ(), {}, chained=False)
     return Problem(problem.network, (*evidence, *problem.evidence))
 
 
@@ -127,22 +130,22 @@ def _plain_evidence(
     return evidence
 
 
-def _network_with(model: ModelIR, forced: Mapping[int, int]) -> Network:
+def _network_with(model: ModelIR, forced: Mapping[int, int], chained: bool) -> Network:
     if not forced:
-        return network_of(model)
-    key = tuple(sorted(forced.items()))
+        return network_of(model, chained)
+    key = chained, *sorted(forced.items())
     return model.derived("forced networks", Memo).get(
-        key, lambda: build_network(model, forced, (), {})
+        key, lambda: build_network(model, forced, (), {}, chained)
     )
 
 
 def _network_for(
-    model: ModelIR, query: Query, forced: Mapping[int, int], fixed: Mapping[int, int]
+    model: ModelIR, query: Query, forced: Mapping[int, int], fixed: Mapping[int, int], chained: bool
 ) -> Network:
     """A network for this query alone, since the model as a whole needs too large a table."""
     needed = needed_by(model, query)
     skipped = {at for name, at in model.position.items() if name not in needed}
-    network = build_network(model, forced, skipped, fixed)
+    network = build_network(model, forced, skipped, fixed, chained)
     unused = skipped | set(forced)
     used = [part for part in model.distributions if model.position[part.child] not in unused]
     for part in (*used, *model.factors):
@@ -159,6 +162,7 @@ def _extended(
     findings: tuple[Finding, ...],
     target: Target,
     fixed: Mapping[int, int],
+    chained: bool,
 ) -> Problem:
     """The network with auxiliary variables for the expressions in a query."""
     computed = target if isinstance(target, Event | Expectation) else None
@@ -166,7 +170,7 @@ def _extended(
         return Problem(network, ())
 
     def build() -> Problem:
-        builder = Builder(model, network.sizes, fixed)
+        builder = Builder(model, network.sizes, fixed, chained)
         evidence = [each for claim, text in findings for each in _conjuncts(builder, claim, text)]
         event, summands = [], []
         if isinstance(computed, Event):

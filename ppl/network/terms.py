@@ -33,11 +33,14 @@ class Term(NamedTuple):
 class Builder:
     """Collects the potentials and auxiliary variables that expressions need.
 
-    Variables in `fixed` are read as constants. No table may pass `limit` entries.
+    Variables in `fixed` are read as constants. No table may pass `limit` entries. With `chained`,
+    a long sum stays one chain, whose tables are larger than those of two digits but form no loop.
     """
 
-    def __init__(self, model: ModelIR, sizes: Sequence[int], fixed: Mapping[int, int]) -> None:
-        self.model = model
+    def __init__(
+        self, model: ModelIR, sizes: Sequence[int], fixed: Mapping[int, int], chained: bool = False
+    ) -> None:
+        self.model, self.chained = model, chained
         self.sizes = list(sizes)
         self.fixed = fixed
         self.potentials: list[Potential] = []
@@ -132,7 +135,7 @@ class Builder:
         function = partial(apply_decimal, operator, xp=np)
         if operator == "if" or len(operands) == 1:
             return self.combine(function, operands)
-        if operator == "+" and _is_long_sum(operands):
+        if operator == "+" and not self.chained and _is_long_sum(operands):
             return self._sum_in_digits(operands)
         result = operands[0]
         for operand in operands[1:]:

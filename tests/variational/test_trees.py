@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy.stats import binom
 
+import ppl
 from ppl.backends import Unsupported
 from ppl.errors import ImpossibleEvidence, QueryError
 from ppl.language import parse_model
@@ -100,3 +102,15 @@ def test_a_possible_zero_over_zero_is_refused(ask, backend, query):
 
 def test_an_impossible_zero_over_zero_is_ignored(ask):
     assert ask(PAIR, "E(A / B | A = 2)", "bp").estimate.value == pytest.approx(0.25 * 2 + 0.75)
+
+
+@pytest.mark.parametrize("backend", ["bp", "structured"])
+def test_a_long_sum_adds_no_loop(backend):
+    text = "var X[1..260] : bool\nfor i in 1..260 { X[i] ~ bernoulli(0.3) }\n"
+    declared = ppl.parse(text + "var T : 0..260\nT := sum(X[1..260])")
+    declared.query("P(T = 80)")  # whose network must not be reused
+    total = declared.query("P(T = 80)", backend=backend)
+    assert total.reliable is True
+    assert float(total) == pytest.approx(binom.pmf(80, 260, 0.3))
+    query = "P(X[1] = true | sum(X[1..260]) = 100, do(X[2] = true))"
+    assert float(ppl.parse(text).query(query, backend=backend)) == pytest.approx(99 / 259)
