@@ -70,10 +70,12 @@ def schedule_for(
         )
     whole = plan
     while True:
-        work = size_of(sliced, sizes) * (plan.work + STEP_OVERHEAD * len(plan.steps))
+        work = size_of(sliced, sizes) * (
+            plan.work + STEP_OVERHEAD * max(len(plan.steps), plan.leaves)
+        )
         if 8 * plan.peak <= max_memory and (not sliced or work <= MAX_SLICED_WORK):
             return Schedule(plan, tuple(sliced), Cost(work, 8 * plan.peak))
-        share = max_memory / (8 * plan.peak)
+        share = max_memory / max(8 * plan.peak, 1)
         if work > MAX_SLICED_WORK or not (more := _worth_slicing(plan, share, traced)):
             raise too_large(8 * whole.peak, max_memory)
         sliced += more

@@ -315,3 +315,9 @@ def test_a_joint_with_more_entries_than_a_float_can_count():
     text = "var D[1..160] : 1..100\nfor i in 1..160 { D[i] ~ uniform }"
     with pytest.raises(ppl.TooLarge, match="needs over a million TB"):
         value(text, "P(D[1..160])")
+
+
+def test_a_limit_that_leaves_no_table_is_refused_and_not_enumerated():
+    ir = parse_model("var X[1..40] : bool\nfor i in 2..40 { feature 1: X[i] = X[i - 1] }")
+    with pytest.raises(ppl.TooLarge):
+        exact.prepare(ir, parse_query(ir, "logZ()"), Options(max_memory=1))
