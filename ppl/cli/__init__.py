@@ -3,6 +3,8 @@
 import io
 import sys
 
+from ppl.cli.interrupts import clean_interrupts
+
 
 def main() -> None:
     """Run the command line and exit with its status."""
@@ -11,8 +13,7 @@ def main() -> None:
             # Redirected results are files that ppl may read again, so they are always UTF-8.
             is_file = stream is sys.stdout and not stream.isatty()
             stream.reconfigure(encoding="utf-8" if is_file else None, errors="backslashreplace")
-    try:
+    with clean_interrupts():
         from ppl.cli.group import group
-    except KeyboardInterrupt:
-        sys.exit(130)
-    group(prog_name="ppl")
+
+        group(prog_name="ppl")

@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from ppl.cli import commands
+from ppl.cli.interrupts import INTERRUPTED
 from ppl.cli.output import say
 from ppl.errors import PplError, PplWarning, UnreliableWarning
 
-FAILED, UNRELIABLE, INTERRUPTED = 1, 3, 130
+FAILED, UNRELIABLE = 1, 3
 
 
 class Commands(click.Group):
