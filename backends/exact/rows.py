@@ -58,9 +58,14 @@ def expected_counts(
         contraction = contraction_for(network, given, outputs, options, repeats=8)
         step, numbers = rows_per_block(contraction, options), np.arange(rows.size)[positions]
         for start in range(0, given.rows, step):
-            part, block = given.at(slice(start, start + step)), numbers[start : start + step]
+            chosen: slice | Ints = slice(start, start + step)
+            if options.jit == "always":  # XLA compiles for each width, so the last row pads a block
+                width = min(step, 2 ** (given.rows - 1).bit_length())
+                chosen = np.arange(start, start + width).clip(max=given.rows - 1)
+            part, block = given.at(chosen), numbers[chosen]
             log_weights[block], joints = contraction.solve(part, options)
             shares = np.where(log_weights[block] > -np.inf, weights[block], 0.0)
+            shares[given.rows - start :] = 0.0
             for scope, table, joint in zip(outputs, counts, joints, strict=True):
                 _add_rows(table, [part.levels.get(at) for at in scope], joint, shares)
     return counts, _normalised(model, rows, log_weights, options)

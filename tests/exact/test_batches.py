@@ -2,7 +2,9 @@ import math
 
 import numpy as np
 import pytest
+from ppl.backends.exact import algebras
 from ppl.backends.exact.draws import exact_draws
+from ppl.backends.exact.kernels import run_jitted
 
 import ppl
 from ppl.backends import (
@@ -87,6 +89,25 @@ def test_expected_counts_add_up_joints(seed):
             joint = by_enumeration(case, f"P({', '.join(scope)}", findings_in(rows, at))
             expected += weight * np.array(joint or 0)
         assert found.ravel() == pytest.approx(expected, abs=1e-10)
+
+
+def test_jitted_counts_compile_nothing_again_for_another_number_of_rows(monkeypatch):
+    shapes = []
+
+    def recorded(kernel, recipe, small, large):
+        shapes[-1].add((recipe, np.size(small), large.size))
+        return run_jitted(kernel, recipe, small, large)
+
+    monkeypatch.setattr(algebras, "run_jitted", recorded)
+    model = parse_model("var A, B : bool\nA ~ [0.5, 0.5]\nB | A ~ { false: [1, 0]; true: uniform }")
+    for size in (70, 100, 127):
+        shapes.append(set())
+        rows = Rows({"B": np.array([1] + [0] * (size - 2) + [-1])}, size)
+        (counts,), logs = expected_counts(model, rows, np.ones(size), ["A"], Options(jit="always"))
+        assert counts[1] == pytest.approx(1 + (size - 2) / 3 + 0.5)
+        assert np.exp(logs) == pytest.approx([0.25] + [0.75] * (size - 2) + [1])
+    assert shapes[0]
+    assert shapes[0] == shapes[1] == shapes[2]
 
 
 def with_table(model, child, probabilities):
