@@ -1,9 +1,7 @@
 """Loading large networks, against pyAgrum, and how the time grows with a model's size."""
 
-import gzip
 import statistics
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyagrum
 
-from benchmarks.harness import corpus
+from benchmarks.harness import heading, row, seconds, unzipped
 from ppl import PplWarning
 from ppl.formats import read_model, write_model
 from ppl.ir.model import ModelIR
@@ -23,14 +21,9 @@ EXTENSIONS = ("ppl", "bif", "xml", "net", "xdsl", "uai")
 CHAIN_LENGTHS = (2_500, 10_000)
 
 
-def seconds(load: Callable[[str], object], path: Path, repeats: int = 3) -> float:
+def best_seconds(load: Callable[[str], object], path: Path, repeats: int = 3) -> float:
     """The best of a few loads, so that importing the reader does not count."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        load(str(path))
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(seconds(load, str(path)) for _ in range(repeats))
 
 
 def chain(length: int) -> ModelIR:
@@ -42,21 +35,19 @@ def chain(length: int) -> ModelIR:
     return ModelIR(variables, (Table("X0", (), rows[0, 0]), *steps))
 
 
-def compare_networks(networks: Path, folder: Path) -> None:
-    print("| Network | BIF size | pyAgrum | ppl | Times faster | ppl, from `.ppl` text |")
-    print("|---|--:|--:|--:|--:|--:|")
+def compare_networks() -> None:
+    heading("Network", "BIF size", "pyAgrum", "ppl", "Times faster", "ppl, from `.ppl` text")
     ratios = []
     for name in NETWORKS:
-        bif, text = folder / f"{name}.bif", folder / f"{name}.ppl"
-        bif.write_bytes(gzip.decompress((networks / f"{name}.bif.gz").read_bytes()))
-        write_model(read_model(bif), text)
-        theirs, ours = seconds(pyagrum.loadBN, bif), seconds(read_model, bif)
+        with unzipped(name) as plain:
+            bif, text = Path(plain), Path(plain).with_suffix(".ppl")
+            write_model(read_model(bif), text)
+            theirs, ours = best_seconds(pyagrum.loadBN, bif), best_seconds(read_model, bif)
+            size, from_text = bif.stat().st_size / 1e6, best_seconds(read_model, text, 2)
         ratios.append(theirs / ours)
-        print(
-            f"| {name} | {bif.stat().st_size / 1e6:.1f} MB | {theirs:.3f} s | {ours:.3f} s "
-            f"| {ratios[-1]:.1f} | {seconds(read_model, text, 2):.3f} s |"
-        )
-    print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.1f} | |")
+        cells = f"{theirs:.3f} s", f"{ours:.3f} s", f"{ratios[-1]:.1f}", f"{from_text:.3f} s"
+        row(name, f"{size:.1f} MB", *cells)
+    row("geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.1f}", "")
 
 
 def compare_lengths(folder: Path) -> None:
@@ -68,14 +59,14 @@ def compare_lengths(folder: Path) -> None:
         path, times = folder / f"chain.{extension}", []
         for model in models:
             write_model(model, path)
-            times.append(seconds(read_model, path, 2))
+            times.append(best_seconds(read_model, path, 2))
         print(f"| {extension} | {times[0]:.2f} s | {times[1]:.2f} s | {times[1] / times[0]:.1f} |")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", PplWarning)
-        compare_networks(corpus() / "networks", Path(folder))
+        compare_networks()
         print()
         compare_lengths(Path(folder))
 
