@@ -8,7 +8,6 @@ import gzip
 import io
 import re
 import zlib
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -123,6 +122,7 @@ class Dialect:
         """Tidy records as dictionary columns, with null where a record has no cell.
 
         Most records have `width` cells. If one has a cell more, a spare column holds it.
+        Any number of separators may follow the last cell.
         """
         sizes = np.full(len(records), width)
 
@@ -131,19 +131,18 @@ class Dialect:
             return "skip"
 
         columns = self._read(records, width, note_size)
-        if sizes.max() > width + 1:
-            raise BadRecord("a row has too many cells")
         is_ragged = (sizes != width).any()
         sizes[np.asarray(pc.equal(records, "\n"))] = 0
         if is_ragged:
-            width = max(width, int(sizes.max()))
-            padding = pc.binary_repeat(
-                pa.scalar(self.separator, records.type), width - sizes.clip(1)
-            )
-            end, nothing = pa.array(["\n", ""], records.type)
-            padded = pc.binary_join_element_wise(
-                pc.utf8_rtrim(records, "\n"), padding, end, nothing
-            )
+            trimmed = pc.utf8_rtrim(records, f"{self.separator}\n")
+            cut = np.asarray(pc.binary_length(records)) - np.asarray(pc.binary_length(trimmed))
+            left = sizes.clip(1) - (cut - 1)  # all that was cut is separators, but the line end
+            if left.max() > width + 1:
+                raise BadRecord("a row has too many cells")
+            width = max(width, int(left.max()))
+            mark, end, nothing = pa.array([self.separator, "\n", ""], records.type)
+            padding = pc.binary_repeat(mark, width - left)
+            padded = pc.binary_join_element_wise(trimmed, padding, end, nothing)
             columns = self._read(padded, width)
         shortest = sizes.min()
         return [
@@ -208,8 +207,6 @@ class TextCopy:
         """
         with self.path.open("rb") as file:
             start = sum(map(len, islice(file, skipped)))
-            # Rows that were put below a header by joining two files may bring their own mark.
-            start = file.seek(start + len(BOM_UTF8) * (file.read(len(BOM_UTF8)) == BOM_UTF8))
             while lines := _next_lines(file, size):
                 distinct, order = _distinct(lines)
                 del lines
@@ -271,7 +268,8 @@ def _decode_blocks(
                 if len(rest) == MAX_LINE_LENGTH:
                     fault = f"A line is longer than the limit of {MAX_LINE_LENGTH:,} characters."
                     raise DataError(fault, Location(name, lines + block.count("\n", 0, -1) + 1))
-                block = block if lines else block.removeprefix("\ufeff")
+                # Where files were joined, each may have brought its own byte-order mark.
+                block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
                 encoded = (block if block.endswith("\n") else f"{block}\n").encode()
                 lines += int(np.count_nonzero(_is_line_end(encoded)))
                 yield encoded, lines

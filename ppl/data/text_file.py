@@ -23,8 +23,6 @@ _WIDE_HINT = "Remove the extra separator, or put the cell that holds it in doubl
 _BYTES_IN_BATCH = 2**27
 _SWALLOWED = "has a quoted cell that seems to hold other rows, which were not read as rows"
 _REPEATED = "is the same as the header, and was read as data"
-# After a second file's byte-order mark, the quotes of its first name are read as text.
-_AROUND_NAMES = ' \t\u00a0\ufeff"'
 
 
 class TextFile(RawTable):
@@ -141,7 +139,8 @@ class TextFile(RawTable):
         for before, record in dialect.split_numbered(self._lines()):
             if '"' in record and not dialect.is_well_formed(record):
                 return DataError(_OPEN_QUOTE, self._location(before), _QUOTE_HINT)
-            if record.count(dialect.separator) >= most and len(dialect.cells(record)) > most:
+            trimmed = record.rstrip(f"{dialect.separator}\n")
+            if trimmed.count(dialect.separator) >= most and len(dialect.cells(trimmed)) > most:
                 return self._too_wide("This row", self._location(before))
         return DataError(f"{self.name} cannot be read as a table: {reason}")
 
@@ -217,7 +216,7 @@ def _repeated_header(cells: Sequence[Any], names: Any) -> int | None:
     """The first row of just the header's names, in any order, as where files were joined."""
 
     def places(texts: Any) -> Any:
-        texts, among = (pc.utf8_lower(pc.utf8_trim(t, _AROUND_NAMES)) for t in (texts, names))
+        texts, among = (pc.utf8_lower(pc.utf8_trim_whitespace(t)) for t in (texts, names))
         return pc.index_in(texts, among)
 
     rows, found = np.arange(len(cells[0])), []

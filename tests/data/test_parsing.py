@@ -44,8 +44,22 @@ def test_empty_lines_are_counted_after_a_stray_quote(saved):
         assert rows_of(saved('A\n5" nail\n\nb\n\n')) == [('5" nail',), ("b",)]
 
 
-def test_rows_joined_below_a_header_lose_their_byte_order_mark(saved):
-    assert rows_of(saved('X,Y\n\ufeff"a",b\n')) == [("a", "b")]
+@pytest.mark.parametrize("block", [1, 2**18])
+def test_each_joined_file_loses_its_byte_order_mark(saved, monkeypatch, block):
+    monkeypatch.setattr(records, "_BLOCK_BYTES", block)
+    files = ["X,Y\n", '"a",b\n', "a,b\r\n", '"a\nc",b\n', ""]
+    joined = b"".join(text.encode("utf-8-sig") for text in files)
+    assert rows_of(saved(joined)) == [("a", "b"), ("a", "b"), ("a\nc", "b")]
+
+
+@pytest.mark.parametrize("above", [1, 300])
+def test_any_number_of_separators_may_end_a_row(saved, above):
+    text = "X,Y\n" + "a,b\n" * above + 'c,"d,",,,\n,,,,,,,,\n\ne,,,,\n'
+    with pytest.warns(ppl.PplWarning, match="skipped as blank: 1"):
+        assert rows_of(saved(text)) == [("a", "b")] * above + [("c", "d,"), ("e", "")]
+    for wide in ("a,b,c,,,", "a,b,,,,,,c,"):
+        with pytest.raises(ppl.DataError, match=rf"csv:{above + 6}: .* has more cells"):
+            rows_of(saved(f"{text}{wide}\n"))
 
 
 def test_a_header_alone_has_no_rows(saved):
