@@ -2,9 +2,12 @@
 
 import csv
 import io
+import re
 from contextlib import suppress
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
+from defusedxml.ElementTree import ParseError, fromstring
 from python_calamine import (
     CalamineError,
     CalamineWorkbook,
@@ -18,17 +21,25 @@ from ppl.errors import DataError, nearest_hint, warn
 from ppl.limits import watched
 from ppl.text import listing
 
+# An .xlsx cell with a formula and no value, or an empty one. Any tag may have a prefix.
+_BARE_FORMULA = re.compile(
+    rb"<((?:\w+:)?)c\b([^<>]*)>\s*<\1f\b[^<>]*(?:/>|>[^<]*</\1f>)"
+    rb"\s*(<\1v\s*/>|<\1v></\1v>)?\s*</\1c>"
+)
+
 
 def sheet_as_text(stream: IO[bytes], name: str, wanted: object) -> io.BufferedReader:
     """The sheet with this name, or number from 1; by default, the first with any cells."""
+    content = stream.read()
     try:
-        with CalamineWorkbook.from_filelike(io.BytesIO(stream.read())) as book:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
             sheet = _first(book, name) if wanted is None else _named(book, name, wanted)
             rows = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         fault = f"{name} is an archive, or a workbook that cannot be read: {error}."
         raise DataError(fault, hint="Save the table as CSV, or with no password.") from None
     _warn_of_merged(sheet, name)
+    _warn_of_bare_formulas(_sheet_xml(content, sheet.name), name)
     left = (sheet.start or (0, 0))[1]  # empty rows stay, so that a message's line is the row
     text = io.StringIO()
     csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(
@@ -54,6 +65,34 @@ def _warn_of_merged(sheet: Any, name: str) -> None:
                 f"{name} has cells merged down rows {listing(rows, 3)}. All but the first row of "
                 "each were read as gaps. If the value holds for them too, unmerge and fill them."
             )
+
+
+def _sheet_xml(content: bytes, sheet: str) -> bytes:
+    """A sheet's part of an .xlsx file, since calamine does not show formulas. Else it is empty."""
+    with (
+        suppress(BadZipFile, KeyError, ValueError, ParseError),
+        ZipFile(io.BytesIO(content)) as book,
+    ):
+        links = fromstring(book.read("xl/_rels/workbook.xml.rels"))
+        parts = {link.get("Id"): link.get("Target", "") for link in links}
+        for entry in fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
+            fields = {key.rpartition("}")[2]: value for key, value in entry.items()}
+            if fields["name"] == sheet:
+                return book.read("xl/" + parts[fields["id"]].lstrip("/").removeprefix("xl/"))
+    return b""
+
+
+def _warn_of_bare_formulas(xml: bytes, name: str) -> None:
+    """Programs such as openpyxl save a formula without working it out."""
+    # An empty value of the type `str` is a real result, as of =IF(A1, "yes", "").
+    found = [cell for _, cell, v in _BARE_FORMULA.findall(xml) if not (v and b'"str"' in cell)]
+    if found:
+        place = re.search(r'\br="(\w+)"', found[0].decode(errors="replace"))
+        start = f", from cell {place[1]}" if place else ""
+        warn(
+            f"Formulas that were saved without a value were read as gaps: {len(found):,}{start}, "
+            f"in {name}. To work them out, open the file in a spreadsheet program and save it."
+        )
 
 
 def _first(book: CalamineWorkbook, name: str) -> Any:

@@ -1,5 +1,6 @@
 """A sheet of a workbook gives what its CSV would."""
 
+import re
 import zipfile
 from datetime import date
 
@@ -10,6 +11,7 @@ import pytest
 import ppl
 
 MODEL = "var Rain : bool\nvar Grade : ?\nvar x : real\nRain ~ ?\nGrade | Rain ~ ?\nx ~ ?"
+RAIN = "var Rain : bool\nRain ~ ?"
 ROWS = [
     ["Rain", "Grade", "x", "n"],
     [True, 1, 0.1 + 0.2, 2],
@@ -79,3 +81,31 @@ def test_what_is_no_workbook_is_named(tmp_path):
     (tmp_path / "rows.csv").write_text("Rain\ntrue\n")
     with pytest.raises(ppl.DataError, match="not a workbook"):
         model.fit(tmp_path / "rows.csv", sheet="Data")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_formula_without_a_value_is_named_on_its_own_sheet(tmp_path):
+    rows = [["Rain", "n"], [True, 1], ["=B3<2", 1], ["=B4>2", 1]]
+    path, model = workbook(tmp_path / "b.xlsx", Sums=rows, Plain=rows[:2]), ppl.parse(RAIN)
+    with pytest.warns(ppl.PplWarning, match="without a value were read as gaps: 2, from cell A3"):
+        model.fit(path, sheet="Sums")
+    assert model.fit(path, sheet="Plain").fit_report.rows == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_bare"),
+    [
+        ('<c r="A3" t="str"><f>B3</f></c>', True),
+        ('<c r="A3"><f t="shared" si="0"/><v></v></c>', True),
+        ('<x:c xmlns:x="x" r="A3"><x:f>B3</x:f></x:c>', True),
+        ('<c r="A3" t="str"><f>""</f><v></v></c>', False),
+        ('<c r="A3" t="b"><f>B3=1</f><v>1</v></c>', False),
+    ],
+)
+def test_a_formula_is_bare_only_if_it_has_no_result(tmp_path, recwarn, cell, is_bare):
+    plain = workbook(tmp_path / "b.xlsx", Data=[["Rain", "n"], [True, 1], [True, 1]])
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(tmp_path / "c.xlsx", "w") as new:
+        for part in old.namelist():
+            new.writestr(part, re.sub('<c r="A3".*?</c>', cell, old.read(part).decode()))
+    ppl.parse(RAIN).fit(tmp_path / "c.xlsx")
+    assert any("from cell A3" in str(each.message) for each in recwarn) == is_bare
