@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import ppl
+from ppl.api.context import refuse_reading
 from ppl.cli import options
 from ppl.cli.group import Command
 from ppl.cli.output import show_result
@@ -58,6 +59,7 @@ def independent(
         raise click.UsageError(wanted)
     loaded = ppl.load(model)
     if a is not None and b is None and keywords["data"] is None:
+        refuse_reading(keywords)
         blanket = loaded.markov_blanket(a)
         record: dict[str, Any] = {"variable": a, "markov_blanket": list(blanket)}
         text = f"{a} is independent of everything else"

@@ -216,7 +216,8 @@ def draw(model: Path, forest: bool, **keywords: Any) -> None:
         if keywords.pop("around") or keywords.pop("max_nodes"):
             raise click.UsageError("--forest takes what to show from --query, as in 'P(a, b)'.")
         loaded, query = ppl.load(model), keywords.pop("query")
-        is_whole = query is None and keywords["data"] is None and loaded._ir.posterior
+        if is_whole := query is None and keywords["data"] is None and loaded._ir.posterior:
+            refuse_reading(keywords)
         (
             loaded if is_whole else loaded.query(query or "P(*)", progress=progress, **keywords)
         ).forest().save(output)

@@ -153,5 +153,5 @@ prior_option = _option(
     metavar="PRIOR",
     default="laplace",
     show_default=True,
-    help="mle, laplace, bdeu:ESS, or expert:N to count each written row as N rows of data.",
+    help="mle, laplace, bdeu:N, or expert:N to count each written row as N rows of data.",
 )

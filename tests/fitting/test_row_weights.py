@@ -231,3 +231,20 @@ def test_each_copy_of_a_row_has_its_own_unknown_number():
     assert found["sd"] == pytest.approx((1 / 9 + 16 / 4.4) ** -0.5, rel=0.15)
     with pytest.raises(ppl.DataError, match="needs whole weights"):
         ppl.parse(text).fit(frame.assign(W=0.5), weights="W")
+
+
+@pytest.mark.parametrize("option", ["weights", "sheet"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("independent", "models/sprinkler.ppl", "Rain"),
+        ("independent", "models/sprinkler.ppl", "Rain", "Sprinkler"),
+        ("draw", "tests/compatibility/format_1.fit", "--forest"),
+    ],
+)
+def test_a_command_without_data_refuses_weights_and_a_sheet(cli, tmp_path, command, option):
+    name, model, *rest = command
+    output = ["-o", tmp_path / "forest.svg"] * (name == "draw")
+    result = cli(name, Path(__file__).parents[2] / model, *rest, *output, f"--{option}", "W")
+    assert result.exit_code
+    assert f"no data to take the {option} from" in result.stderr
