@@ -22,15 +22,26 @@ _ADVICE = (
 
 
 def unless_blurred(
-    answer: Answer, model: ModelIR, query: Query, log_total: float, has_reals: bool = False
+    answer: Answer,
+    model: ModelIR,
+    query: Query,
+    log_total: float,
+    has_reals: bool = False,
+    log_peak: float = 0.0,
 ) -> Answer:
-    """The answer, marked unreliable if rounding may have changed it."""
+    """The answer, marked unreliable if rounding may have changed it.
+
+    `log_peak` is for a method that measures each weight from the largest in its table.
+    """
     mean = answer.estimate.value if isinstance(answer.estimate, Scalar) else 0.0
     # A posterior is a difference of logs, so a huge `log_total` leaves only its rounding.
-    if abs(log_total) > LARGEST_PRECISE_LOG and not isinstance(query.target, LogZ):
+    most = LARGEST_PRECISE_LOG * (max(abs(log_total), 1) if isinstance(query.target, LogZ) else 1)
+    if not abs(log_total) <= most:  # or NaN, after an overflow
         cause = f"The log of the total weight is {log_total:.3g}"
     elif not (cause := blur_in_answer(model, query, mean, has_reals)):
-        return answer
+        if log_peak <= most:
+            return answer
+        cause = f"The logs of the largest weights add up to {log_peak:.3g}"
     warning = f"{cause}, so rounding may have changed the digits shown. {_ADVICE}"
     return replace(answer, exact=False, reliable=False, warnings=(*answer.warnings, warning))
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.errors import InferenceError
 from ppl.ir.operators import LARGEST_PRECISE_LOG
 from ppl.ir.parts import Floats
 from ppl.limits import out_of_time
@@ -56,6 +57,11 @@ class MessageGraph:
     @cached_property
     def has_zeros(self) -> bool:
         return any(table.min() == -np.inf for table in self.tables)
+
+    @cached_property
+    def log_peak(self) -> float:
+        """The sum of the largest logs, given that each factor's is 0. No state weighs more."""
+        return float(self.constant + np.maximum.reduceat(self.unary, self.starts[:-1]).sum())
 
     @cached_property
     def log_tables(self) -> list[LogTable]:
@@ -123,6 +129,7 @@ class Outline:
         """A bound on the entries with positive weight."""
         return min(self.entries, sum(_nonzero(p) for p in self.potentials if len(p.scope) > 1))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def build(self) -> MessageGraph:
         """A table whose variables all lie in another is multiplied into it, which removes loops."""
         sizes = self.network.sizes
@@ -149,7 +156,13 @@ class Outline:
             top = float(table.max())
             constant += top
             table -= top if top > -math.inf else 0.0
-        return MessageGraph(sizes, unary, tuple(tables), tuple(tables.values()), constant)
+        graph = MessageGraph(sizes, unary, tuple(tables), tuple(tables.values()), constant)
+        if not graph.log_peak < math.inf:
+            raise InferenceError(
+                "The weights of the features add up to more than a float can hold.",
+                hint="Keep weights small, and use `observe` for a hard constraint.",
+            )
+        return graph
 
     def _free(self, part: Potential) -> Scope:
         return tuple(sorted(at for at in part.scope if at not in self.fixed))

@@ -23,7 +23,7 @@ from ..common.precision import unless_blurred
 from ..common.validity import impossible, refuse_undefined_query
 from ..protocol import Answer, Assignment, Cost, Estimate, Job, Options
 from .conditioning import ConditionedQuery, Conditioner, condition_query, conditionings
-from .graph import Fit, Ints, Outline, ZeroPattern
+from .graph import Fit, Ints, MessageGraph, Outline, ZeroPattern
 
 if TYPE_CHECKING:
     from .propagation import Propagation
@@ -152,6 +152,14 @@ def assignment(question: ConditionedQuery, levels: Ints, log_chance: float | Non
     return Assignment(chosen, log_chance)
 
 
+def unless_swamped(
+    answer: Answer, question: ConditionedQuery, graph: MessageGraph, log_total: float
+) -> Answer:
+    """A huge entry rounds away the rest of its table, even if no possible state has that entry."""
+    model, query = question.bound.model, question.bound.query
+    return unless_blurred(answer, model, query, log_total, log_peak=graph.log_peak)
+
+
 def _sum_product(question: ConditionedQuery, propagation: "Propagation", fits: int) -> Answer:
     graph, budget = propagation.graph, propagation.budget
     may_fork = not propagation.is_forest and _is_weighted(question)
@@ -168,7 +176,7 @@ def _sum_product(question: ConditionedQuery, propagation: "Propagation", fits: i
         estimate = conditioner.estimate(question)
     facts = {"bethe_log_z" if question.backend == "bp" else "elbo": base.log_total}
     answer = _label_answer(question, estimate, conditioner.worst, budget, **facts)
-    answer = unless_blurred(answer, question.bound.model, question.bound.query, base.log_total)
+    answer = unless_swamped(answer, question, graph, base.log_total)
     if base.fixed_points > 1:
         answer = answer.with_warning(_FORKED.format(base.fixed_points))
     return answer.with_warning(_UNPROVEN, failed=True) if unproven else answer
@@ -201,7 +209,7 @@ def _max_product(question: ConditionedQuery, propagation: "Propagation") -> Answ
     chance = min(weight - propagation.fit(graph.unary).log_total, 0.0) if exact else None
     estimate = assignment(question, state[list(question.problem.targets)], chance)
     answer = _label_answer(question, estimate, fit, budget, log_weight=weight)
-    return unless_blurred(answer, question.bound.model, question.bound.query, weight)
+    return unless_swamped(answer, question, graph, weight)
 
 
 def _fit_from_several_starts(propagation: "Propagation", unary: Floats) -> Fit:
@@ -268,7 +276,7 @@ def _ascent_job(question: ConditionedQuery, options: Options) -> Job:
         estimate = conditioner.estimate(question)
         facts = {"elbo": base.log_total, "blocks": method.stages[-1].family.blocks}
         answer = _label_answer(question, estimate, conditioner.worst, budget, **facts)
-        answer = unless_blurred(answer, question.bound.model, question.bound.query, base.log_total)
+        answer = unless_swamped(answer, question, graph, base.log_total)
         ruled_out = np.any((base.log_marginals == -np.inf) & (graph.unary > -np.inf))
         if not ruled_out or isinstance(question.target, LogZ):
             return answer

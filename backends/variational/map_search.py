@@ -21,7 +21,6 @@ from ppl.passes.binding import BoundQuery
 from ..common.budget import MOST_WORK
 from ..common.contraction.order import elimination_order
 from ..common.kernels.minibucket import entries_within, total_entries
-from ..common.precision import unless_blurred
 from ..protocol import Answer, Cost, Job, Options
 from .conditioning import condition_query, conditionings
 from .graph import FeasibleState, Ints, Outline, ZeroPattern
@@ -33,6 +32,7 @@ from .jobs import (
     propagation_cost,
     propagation_job,
     start_propagation,
+    unless_swamped,
 )
 from .map_beam import beam_search, beam_work
 from .map_neighbourhoods import WORK_OF_A_TABLE, Candidate, Neighbourhoods
@@ -107,7 +107,10 @@ def prepare(bound: BoundQuery, options: Options) -> Job:
             raise nothing_fits(question, budget, outline.is_forest)
         estimate = assignment(question, state[list(targets)], None)
         answer = Answer(estimate, _NAME, False, search.is_proved or None, (), search.diagnostics())
-        return unless_blurred(answer, bound.model, bound.query, log_weight)
+        answer = unless_swamped(answer, question, graph, log_weight)
+        if answer.reliable is False:  # what was rounded off is in neither the bound nor a proof
+            return replace(answer, diagnostics={"log_weight": log_weight, "proved_best": False})
+        return answer
 
     return Job(Cost(start.work + MOST_WORK, start.memory + memory), run)
 
@@ -289,12 +292,11 @@ class Search:
     def _branching(self) -> Strategy:
         """Branch and bound, which works if the tables are constraints and the costs are unary."""
         graph, revisions = self._graph, _REVISIONS
-        top = graph.constant + np.maximum.reduceat(graph.unary, graph.starts[:-1]).sum()
         while True:
             weight = self.best.log_weight
             floor = weight + _rounding(weight)
             # A better state can hold no entry that costs more than the whole gap.
-            hardened = self._hardened(weight - top)
+            hardened = self._hardened(weight - graph.log_peak)
             found, gave_up = self._solve(hardened, graph.unary, revisions, floor - graph.constant)
             if gave_up:
                 revisions *= 2

@@ -69,6 +69,49 @@ def test_too_much_to_sum_out_falls_to_messages(grid, query):
     assert (found.exact, found.reliable) == (False, None)
 
 
+def out_of_reach(weight):
+    """No possible state has B, and the best has A."""
+    return parse_model(f"""
+        var A, B, C : bool
+        feature {weight}: A and B; feature 2: A and not B; feature 1: B; feature 0: C
+        observe C or not B; observe not (B and C)""")
+
+
+def test_a_large_weight_that_no_state_has_does_no_harm():
+    found = search(out_of_reach(1e6), "MAP(A, B)")
+    assert found.estimate.levels == {"A": "true", "B": "false"}
+    assert (found.reliable, found.diagnostics["log_weight"]) == (True, pytest.approx(2))
+
+
+@pytest.mark.parametrize(
+    "model", [out_of_reach(1e17), parse_model("var A : bool; feature 1e17: A")]
+)
+def test_nothing_is_proved_where_rounding_may_decide(model):
+    found = search(model, "MAP(*)")
+    assert (found.reliable, found.diagnostics["proved_best"]) == (False, False)
+    assert "upper_bound" not in found.diagnostics
+    assert "1e+17, so rounding may have changed" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("backend", "query"),
+    [("bp", "MAP(*)"), ("bp", "logZ()"), ("bp", "P(A)"), ("meanfield", "P(A)")],
+)
+def test_the_other_methods_on_the_graph_warn_of_that_too(ask, backend, query):
+    found = ask(out_of_reach(1e17), query, backend)
+    assert found.reliable is False
+    assert any("add up to 1e+17" in warning for warning in found.warnings)
+
+
+def test_weights_that_overflow_prove_nothing(ask):
+    model = parse_model("var A, B : bool; feature 1e308: A and B; feature 1e308: A = B")
+    for run in (lambda: search(model, "MAP(*)"), lambda: ask(model, "MAP(*)", "bp")):
+        with pytest.raises(InferenceError, match="more than a float can hold"):
+            run()
+    with np.errstate(all="ignore"):
+        assert ask(model, "MAP(*)", "exact").reliable is False
+
+
 def queens(count):
     lines = [f"var Q[1..{count}] : 1..{count}", f"for i in 1..{count} {{ Q[i] ~ uniform }}"]
     for i, j in itertools.combinations(range(1, count + 1), 2):
