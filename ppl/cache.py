@@ -18,12 +18,12 @@ def private_folder(name: str) -> Path | None:
     """A folder of the cache, or None if the cache is off or the folder is not this user's alone."""
     if os.environ.get("PPL_NO_CACHE", "") not in ("", "0"):
         return None
-    root = os.environ.get("PPL_CACHE_DIR") or user_cache_dir("ppl", appauthor=False)
-    folder = Path(os.path.expanduser(root), name)
     try:
+        root = os.environ.get("PPL_CACHE_DIR") or user_cache_dir("ppl", appauthor=False)
+        folder = Path(root, name).expanduser()
         folder.mkdir(0o700, parents=True, exist_ok=True)
         return folder if _is_private(folder.stat()) else None
-    except OSError:
+    except (OSError, RuntimeError):  # the latter if the user has no home folder
         return None
 
 

@@ -1,8 +1,10 @@
 """The cache on disk, and the compiled programs in it."""
 
 import os
+import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -59,6 +61,24 @@ def test_other_messages_get_through_while_one_loads(capfd):
         os.write(2, b"Target machine feature +avx is not supported\n")
     os.write(2, b"last\n")
     assert capfd.readouterr().err == "first\nTarget machine feature +avx is not supported\nlast\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_during_a_load_keeps_standard_error():
+    real, loading, forked = os.fstat(2), threading.Event(), threading.Event()
+
+    def load():
+        with programs._without_false_alarms():
+            loading.set()
+            forked.wait(0.2)
+
+    (thread := threading.Thread(target=load)).start()
+    loading.wait()
+    if not (child := os.fork()):
+        os._exit(not os.path.samestat(os.fstat(2), real) or programs._diverting.locked())
+    forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_programs_that_differ_slightly_are_kept_apart():
@@ -132,6 +152,24 @@ def test_a_file_in_its_place_does_no_harm(folder):
     folder.parent.write_text("in the way")
     triple()
     assert folder.parent.read_text() == "in the way"
+
+
+@pytest.mark.parametrize("root", ["", "~/cache"])
+def test_a_user_with_no_home_folder_does_without(root, tmp_path, monkeypatch):
+    """As in a container that runs under a number which /etc/passwd lacks."""
+    monkeypatch.setenv("PPL_CACHE_DIR", root)
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    triple()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_program_that_will_not_pickle_still_runs(folder, monkeypatch):
+    monkeypatch.setattr(programs, "serialize", lambda _: pickle.dumps(lambda: 0))
+    triple()
+    assert not list(folder.iterdir())
 
 
 def test_the_entries_used_longest_ago_make_room(tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def load_or_compile(lowered: Lowered, options: Mapping[str, object]) -> Compiled
             return cast(Compiled, deserialize_and_load(saved, *trees, device.client, [device]))
     program = _compile(lowered, options)
     if entry:
-        with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+        with suppress(Exception):  # pickling can fail in many ways, and the program still runs
             entry.write(serialize(program)[0])
     return program
 
@@ -107,3 +107,11 @@ def _await_held_messages() -> None:
     """A time limit may give up on a load, and its error is then among what is held back."""
     if _diverting.acquire(timeout=5):
         _diverting.release()
+
+
+if hasattr(os, "register_at_fork"):  # or a child of another thread would lose standard error
+    os.register_at_fork(
+        before=_diverting.acquire,
+        after_in_parent=_diverting.release,
+        after_in_child=_diverting.release,
+    )
