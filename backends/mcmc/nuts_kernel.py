@@ -1,7 +1,7 @@
 """The one compiled program of NUTS: a stretch of one chain, in warm-up or after it."""
 
-import os
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,17 @@ from jax import lax
 
 from ppl.arrays import Array
 from ppl.ir.parts import Floats
-from ppl.limits import OutOfTime, check_time, out_of_time, time_left, time_limit_is_set
+from ppl.limits import (
+    OutOfTime,
+    check_time,
+    out_of_time,
+    run_in_threads,
+    time_left,
+    time_limit_is_set,
+    usable_cores,
+)
 
-from ..common.density.compiling import CompiledDensity, compile_function
+from ..common.density.compiling import CompiledDensity, compile_lowered, lower
 from ..common.density.coordinates import Centring, Whitening
 from ..common.reliability import CHAINS
 from .nuts_transition import State, transition
@@ -76,10 +84,14 @@ class Kernel:
         chain = Chain(np.zeros(posterior.size), whitening, 1.0)
         noise = _Noise.drawn(0, 0, posterior.size)
         example = chain, posterior.uncentred(), noise, 0.8, -1, 1, *_outset(chain)
-        self._run = compile_function(
-            *(self._traced, self._log_density.data, *example),
-            on_one_core=(os.cpu_count() or 1) <= CHAINS,  # as the chains then take every core
-        )
+        lowered = lower(self._traced, self._log_density.data, *example)
+        on_one_core = usable_cores() <= CHAINS  # as the chains then take every core
+        # XLA releases the interpreter, so the small program is made while this one compiles.
+        tasks: list[Callable[[], Callable[..., Any]]] = [
+            lambda: compile_lowered(lowered, on_one_core),
+            lambda: program.unpacker,
+        ]
+        self._run = run_in_threads("compiling", tasks, 2)[0]
 
     def advance(
         self, chain: Chain, centring: Centring, key: Array, count: int, acceptance: float = 0.0

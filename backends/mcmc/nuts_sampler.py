@@ -5,8 +5,6 @@ and Carpenter's nutpie. That is exact for a normal posterior after a handful of 
 they are from its mode. docs/benchmarks.md compares it with BlackJAX's `window_adaptation`.
 """
 
-import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,6 +20,7 @@ from ppl.limits import (
     run_in_threads,
     time_left,
     time_limit_is_set,
+    usable_cores,
 )
 
 from ..common import reliability
@@ -64,9 +63,7 @@ def sample(posterior: LogDensity, options: Options) -> PosteriorDraws:
     program = CompiledDensity(posterior)
     if options.progress:
         options.progress("compiling", 0.0)
-    # XLA releases the interpreter, so one program is traced while the other compiles.
-    tasks: list[Callable[[], Any]] = [lambda: Kernel(program), lambda: program.unpacker]
-    run = _NutsRun(program, run_in_threads("compiling", tasks, 2)[0], starts, options, random)
+    run = _NutsRun(program, Kernel(program), starts, options, random)
     with np.errstate(all="ignore"), one_blas_thread():
         run.warm_up()
         return run.draw()
@@ -137,7 +134,7 @@ class _NutsRun:
             for chain in self._chains
         ]
         try:
-            results = run_in_threads("nuts", tasks, min(CHAINS, os.cpu_count() or 1))
+            results = run_in_threads("nuts", tasks, min(CHAINS, usable_cores()))
         except OutOfTime:
             if not acceptance:
                 raise

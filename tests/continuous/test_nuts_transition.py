@@ -1,5 +1,6 @@
 """The transition of NUTS against known distributions, a recursive tree, and BlackJAX."""
 
+import os
 from functools import cache
 
 import jax
@@ -7,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from ppl.backends.common.runtime import jax_settings
+from ppl.backends.mcmc import nuts_sampler
 from ppl.backends.mcmc.nuts_transition import State, _uniform, transition
 from scipy import stats
+
+import ppl
 
 
 def log_density(x):
@@ -90,6 +94,21 @@ def test_trajectories_end_where_a_plain_tree_does(step_size, count):
             flips = np.array(_uniform(seed, -2 * (2 ** np.arange(10) - 1))) < 0.5
         expected = plain_tree(position, momentum, flips, step_size)
         assert (found.steps[at], found.is_divergent[at]) == expected
+
+
+def test_nuts_counts_only_the_cores_that_it_may_use(monkeypatch):
+    threads, real = set(), nuts_sampler.run_in_threads
+
+    def counted(stage, tasks, count):
+        threads.add(count)
+        return real(stage, tasks, count)
+
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    monkeypatch.setattr(nuts_sampler, "run_in_threads", counted)
+    model = ppl.parse("param m ~ cauchy(0, 1); var X : real; X ~ normal(m, 1)")
+    model.query("P(m | X = 1)", backend="nuts")
+    assert threads == {1}
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 from jax.extend.core import Literal, Var
+from jax.stages import Lowered
 
 from ppl.arrays import Array
 from ppl.ir.parts import Floats
@@ -60,18 +61,21 @@ def _lift_numbers(jaxpr: Any) -> tuple[Any, list[Array]]:
     return jaxpr.replace(constvars=[*jaxpr.constvars, *lifted], eqns=equations), [*lifted.values()]
 
 
-def compile_function(
-    function: Callable[..., Any], *example: Any, on_one_core: bool = False
-) -> Callable[..., Any]:
+def compile_function(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     """A function compiled for arguments like these, that any thread can call for NumPy results."""
+    return compile_lowered(lower(function, *example))
+
+
+def lower(function: Callable[..., Any], *example: Any) -> Lowered:
+    """The first half of `compile_function`, which holds the interpreter."""
+    return run_jax("compiling", lambda: jax.jit(function, keep_unused=True).lower(*example))
+
+
+def compile_lowered(lowered: Lowered, on_one_core: bool = False) -> Callable[..., Any]:
+    """The second half, during which other threads can run."""
     options = _QUICK_COMPILE | (ON_ONE_CORE if on_one_core else {})
-
-    def build() -> Callable[..., Any]:
-        lowered = jax.jit(function, keep_unused=True).lower(*example)
-        check_time("compiling")  # so that a thread that was given up on stops here
-        return load_or_compile(lowered, options)
-
-    program = run_jax("compiling", build)
+    check_time("compiling")
+    program = run_jax("compiling", lambda: load_or_compile(lowered, options))
 
     def call(*arguments: Any) -> Any:
         with jax_settings():
