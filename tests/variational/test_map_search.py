@@ -80,7 +80,8 @@ def out_of_reach(weight):
 def test_a_large_weight_that_no_state_has_does_no_harm():
     found = search(out_of_reach(1e6), "MAP(A, B)")
     assert found.estimate.levels == {"A": "true", "B": "false"}
-    assert (found.reliable, found.diagnostics["log_weight"]) == (True, pytest.approx(2))
+    assert found.reliable
+    assert found.diagnostics["log_weight"] == pytest.approx(2 + math.log(2))  # C is free
 
 
 @pytest.mark.parametrize(
