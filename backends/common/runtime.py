@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ppl.errors import InferenceError
 from ppl.forks import can_use_jax
@@ -11,6 +11,7 @@ from ppl.limits import run_watched, time_limit_is_set
 
 T = TypeVar("T")
 ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}  # options for the compiler
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # bits, where the processor has them
 
 warm_calls: set[Hashable] = set()  # which are too short to pay for a thread
 
@@ -65,6 +66,23 @@ def jitted(
         found = run_jax("compiling", lambda: compiled()(*arguments))
         warm_calls.add(key)
         return found
+
+    return call
+
+
+def as_one_function(work: Callable[..., T]) -> Callable[..., T]:
+    """Asks XLA to make one function of traced work, whose operations each cost less than a call.
+
+    It is for a CPU, in a program that is compiled `ON_ONE_CORE`, and XLA may refuse the program.
+    What the work itself jits is kept whole, with its arguments and results in memory.
+    """
+
+    def call(*arguments: Any) -> T:
+        import jax
+        from jax.experimental.xla_metadata import set_xla_metadata
+
+        with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):  # type: ignore[no-untyped-call]
+            return cast(T, jax.jit(work)(*arguments))
 
     return call
 

@@ -20,7 +20,7 @@ from ppl.limits import watched
 from ppl.network.evaluation import DRAW
 from ppl.network.steps import END, STEP, Arrays
 
-from ..common.runtime import ON_ONE_CORE, run_jax
+from ..common.runtime import ON_ONE_CORE, WIDE_VECTORS, as_one_function, run_jax
 from ..protocol import Options
 
 # From what is carried and one turn's terms, to what is carried on and that turn's results.
@@ -91,28 +91,16 @@ class Kernel:
             if key in self._programs:
                 return call(self._programs[key])
             loop = partial(_in_place, step, turns, reverse)
-            if SEED not in terms and lanes <= self.fusible_lanes:
+            is_plain = SEED not in terms and lanes <= self.fusible_lanes
+            if is_plain and jax.default_backend() == "cpu":
                 with suppress(ImportError, jax.errors.JaxRuntimeError):  # it is only a hint
-                    return call(_fused(loop))
+                    options = ON_ONE_CORE | WIDE_VECTORS
+                    return call(jax.jit(as_one_function(loop), compiler_options=options))
             return call(jax.jit(loop))
 
         lanes = max((value.shape[-1] for value in carry.values()), default=1)
         key = step.__name__, turns, reverse, lanes
         return run_jax("compiling", compile_and_call)
-
-
-def _fused(loop: Loop) -> Loop:
-    """Asks XLA for one function on a CPU. Each operation of a turn would cost more to call."""
-    import jax
-    from jax.experimental.xla_metadata import set_xla_metadata
-
-    def fused(*arguments: Any) -> Any:
-        with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):  # type: ignore[no-untyped-call]
-            return jax.jit(loop)(*arguments)
-
-    if jax.default_backend() != "cpu":
-        return jax.jit(loop)
-    return jax.jit(fused, compiler_options=ON_ONE_CORE)  # such a function cannot start threads
 
 
 def _on_host(arrays: Arrays) -> Arrays:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # In the units of a plan's work.
 _NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
-_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 15_000, 100, 1.2, 0.4
+_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 15_000, 100, 1.2, 0.15
 _COMPILING, _IMPORTING_JAX = 6e7, 3e8
 _BLOCK = 8192  # gates, whose operands then stay in the cache
 
@@ -80,7 +80,7 @@ class CircuitExecutor:
         self.cost = Cost(min(dense_work, self._numpy_work), 40.0 * gates)
         self._blank, self._floors = np.ones(circuit.inputs), circuit.floors.tolist()
         self._layered: LayeredCircuit | None = None
-        self._jitted: dict[int, JittedCircuit] = {}  # by its lanes
+        self._jitted: dict[bool, JittedCircuit] = {}  # by whether it is for many rows
         self._forgone = rows_done * max(self._row_saving, 0)  # what compiling would have saved
 
     def covers(self, given: Inputs) -> bool:
@@ -97,17 +97,17 @@ class CircuitExecutor:
         self._forgone += max(saving, 0)
         return saving > 0 and can_use_jax() and (is_compiled or self._forgone > jit_price(options))
 
-    def _jitted_with(self, lanes: int) -> "JittedCircuit":
-        if lanes not in self._jitted:
+    def _jitted_for(self, is_many: bool, options: Options) -> "JittedCircuit":
+        if is_many not in self._jitted:
             from .circuit_jax import JittedCircuit
 
-            self._jitted[lanes] = JittedCircuit(self.circuit, lanes)
-        return self._jitted[lanes]
+            self._jitted[is_many] = JittedCircuit(self.circuit, options.max_memory * is_many)
+        return self._jitted[is_many]
 
     def one(self, given: Inputs, options: Options) -> tuple[float, Floats] | None:
         run: JittedCircuit | LayeredCircuit
-        if self._wants_jit(self.cost.work - self._jitted_work, 1 in self._jitted, options):
-            run = self._jitted_with(1)
+        if self._wants_jit(self.cost.work - self._jitted_work, False in self._jitted, options):
+            run = self._jitted_for(False, options)
         elif self._numpy_work < self._dense_work:
             run = self._layered = self._layered or LayeredCircuit(self.circuit)
         else:
@@ -123,16 +123,13 @@ class CircuitExecutor:
     ) -> tuple[Floats, Floats] | None:
         """A row that may have underflowed has a log total of NaN, and adds nothing to a sum."""
         saving = given.rows * self._row_saving
-        if not self._wants_jit(saving, max(self._jitted, default=1) > 1, options):
+        if not self._wants_jit(saving, True in self._jitted, options):
             return None
-        from .circuit_jax import lanes_for
-
         plain = all(each.dtype == bool for many in given.weights.values() for each in many)
         blank = np.ones((self.circuit.inputs, given.rows), bool if plain else float)
         inputs, log_scale = self._inputs(given, blank)
         constants, table_scale = self._constants(given)
-        run = self._jitted_with(lanes_for(self.circuit, options.max_memory))
-        joints, totals = run.rows(inputs, constants, counts)
+        joints, totals = self._jitted_for(True, options).rows(inputs, constants, counts)
         safe = np.where(totals > self.circuit.floors[:, None], totals, np.nan)
         return np.log(safe).sum(axis=0) + log_scale + table_scale, joints
 

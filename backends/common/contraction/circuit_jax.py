@@ -1,6 +1,6 @@
 """Running a circuit in one jitted loop. It is data there, so its size does not slow compiling."""
 
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -11,63 +11,77 @@ from ppl.arrays import Array, power_of_two_below
 from ppl.ir.parts import Floats
 from ppl.limits import run_in_threads, usable_cores, watched
 
-from ..runtime import jax_settings, jitted
+from ..runtime import ON_ONE_CORE, WIDE_VECTORS, as_one_function, jax_settings, jitted, run_jax
 from .circuit import Circuit
+from .circuit_turns import Turns, turns_of
 
 _TURN_OVERHEAD = 50  # gates for one row that take as long as one turn of the loop
-_GATES_PER_CALL = 2**22  # times rows
+_GATES_PER_CALL = 2**24  # times rows
+_ROWS_PER_CALL = 1280
 _SUMS_HELD = 2**22  # entries of the calls' own sums, which are added in a fixed order
-_CPU_LANES = 8  # one line of the cache
-
-
-def lanes_for(circuit: Circuit, max_memory: int) -> int:
-    """How many rows run side by side: a few on a CPU, and a memory's worth on a GPU."""
-    row = 8 * (circuit.head + 2 * int(circuit.layers[-1]))
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        lanes = min(_CPU_LANES, max_memory // (row * _threads()))
-    else:
-        free = (device.memory_stats() or {}).get("bytes_limit", max_memory)
-        lanes = min(min(max_memory, free // 4) // row, 2**14)
-    return power_of_two_below(lanes)
+# Rows that a CPU runs side by side. With many, a turn is one gate, whose loop over the rows is long
+# enough for the compiler to vectorise. With few, which fill a line of the cache, it gathers many.
+_MANY_LANES, _FEW_LANES = 80, 8
+# On a CPU, sharing a turn between threads costs more than it saves; rows are shared instead.
+_OPTIONS = ON_ONE_CORE | WIDE_VECTORS
 
 
 def _threads() -> int:
     return min(usable_cores(), 8)
 
 
-class JittedCircuit:
-    """The gates in chunks of equal width, each within one layer."""
+@cache
+def can_run_single_gates() -> bool:
+    """Whether this XLA takes the hints. Without them it would copy all the values for each gate."""
+    arguments = np.zeros((1024, _MANY_LANES)), np.zeros((9, 4, 1), "u4"), np.zeros(9, "u4")
 
-    def __init__(self, circuit: Circuit, lanes: int) -> None:
+    def spare_bytes() -> int:
+        program = jax.jit(as_one_function(_run_turns), donate_argnums=0).lower(*arguments)
+        return int(program.compile(_OPTIONS).memory_analysis().temp_size_in_bytes)  # type: ignore[union-attr]
+
+    try:
+        return run_jax("compiling", spare_bytes) < arguments[0].nbytes
+    except (ImportError, jax.errors.JaxRuntimeError):
+        return False
+
+
+def _layout(circuit: Circuit, memory: int) -> tuple[int, Turns, int]:
+    """As many rows side by side as are of use and fit the memory, with their turns and slots."""
+    row, device = 8 * (circuit.head + 2 * int(circuit.layers[-1])), jax.local_devices()[0]
+    if device.platform != "cpu":
+        free = (device.memory_stats() or {}).get("bytes_limit", memory)
+        lanes = power_of_two_below(min(min(memory, free // 4) // row, 2**14))
+    elif (lanes := power_of_two_below(min(_FEW_LANES, memory // (row * _threads())))) == _FEW_LANES:
+        turns, slots = turns_of(circuit, 1)
+        if 8 * slots * _MANY_LANES * _threads() <= memory // 2 and can_run_single_gates():
+            return _MANY_LANES, turns, slots
+    lengths = np.diff(circuit.layers)
+    width = min(
+        (2**power for power in range(2, 13)),
+        key=lambda w: np.ceil(lengths / w).sum() * (_TURN_OVERHEAD + w * (1 + lanes) / 2),
+    )
+    return lanes, *turns_of(circuit, width)
+
+
+class JittedCircuit:
+    """`memory` is the room for rows side by side. Without any, it runs one row at a time."""
+
+    def __init__(self, circuit: Circuit, memory: int) -> None:
         self.circuit = circuit
-        self.lanes = lanes
-        lengths = np.diff(circuit.layers)
-        width = min(
-            (2**power for power in range(2, 13)),
-            key=lambda w: np.ceil(lengths / w).sum() * (_TURN_OVERHEAD + w * (1 + lanes) / 2),
-        )
-        padded = -(-lengths // width) * width
-        shifts = np.repeat(np.cumsum(padded) - padded - circuit.layers[:-1], lengths)
-        places = np.arange(len(shifts)) + shifts
-        number = np.concatenate([np.arange(circuit.head), circuit.head + places]).astype(np.int32)
-        gates = np.zeros((4, max(padded.sum(), width)), np.int32)
-        gates[:, places] = number[circuit.gates]
-        chunks = gates.reshape(4, -1, width).transpose(1, 0, 2)
-        reported = [number[each] for each in (circuit.entries, circuit.divisors, circuit.totals)]
-        self.blocks = max(1, min(_GATES_PER_CALL // (gates.shape[1] * lanes), 256))
+        self.lanes, turns, self._slots = _layout(circuit, memory)
+        gates = turns.operands.size // 4
+        self.blocks = max(1, min(_GATES_PER_CALL // gates, _ROWS_PER_CALL) // self.lanes)
         with jax_settings():
             self._constants = jax.device_put(circuit.constants)
-            self._arrays = jax.device_put((chunks, *reported, circuit.floors))
-        self._nodes = circuit.head + gates.shape[1]
-        self._idle: list[Array] = []  # room for the nodes: new memory costs more than a run does
+            self._arrays = jax.device_put((*turns, circuit.floors))
+        self._idle: list[Array] = []  # room for the slots: new memory costs more than a run does
 
     def _run(self, blocks: Array, constants: Array, counts: Array = None) -> tuple[Floats, Floats]:
         with jax_settings():
             try:
                 values = self._idle.pop()
             except IndexError:
-                values = jax.device_put(np.zeros((self._nodes, self.lanes)), may_alias=False)
+                values = jax.device_put(np.zeros((self._slots, self.lanes)), may_alias=False)
             values, reported, sums = _evaluate(values, blocks, constants, counts, *self._arrays)
             result = np.asarray(reported), np.asarray(0.0 if sums is None else sums)
         self._idle.append(values)
@@ -109,18 +123,14 @@ class JittedCircuit:
         return joints, reported[entries:, :count]
 
 
-# On a CPU, sharing a small chunk between threads costs more than it saves; rows are shared instead.
-@partial(
-    jitted,
-    donate_argnums=0,
-    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
-)
+@partial(jitted, donate_argnums=0, compiler_options=_OPTIONS)
 def _evaluate(
     values: Array,
     blocks: Array,
     constants: Array,
     counts: Array | None,
-    chunks: Array,
+    operands: Array,
+    results: Array,
     entries: Array,
     divisors: Array,
     totals: Array,
@@ -130,21 +140,16 @@ def _evaluate(
 
     With `counts`, the entries are instead summed over the rows whose totals are above the floors.
     """
-    head, width = len(constants) + blocks.shape[1], chunks.shape[2]
+    head = len(constants) + blocks.shape[1]
 
-    def read(values: Array, nodes: Array) -> Array:
-        return values.at[nodes].get(mode="promise_in_bounds")
-
-    def run_chunk(turn: Array, values: Array) -> Array:
-        a, c, b, d = read(values, chunks[turn])
-        return lax.dynamic_update_slice_in_dim(values, a * b + c * d, head + turn * width, 0)
+    run_turns = as_one_function(_run_turns) if operands.shape[2] == 1 else _run_turns
 
     def run_block(state: Array, rows: Array) -> tuple[Array, Array]:
         (values, sums), (block, count) = state, rows
         values = values.at[len(constants) : head].set(block.astype(float))
-        values = lax.fori_loop(0, len(chunks), run_chunk, values)
-        shares = read(values, entries) / jnp.maximum(read(values, divisors), 1e-307)
-        found = read(values, totals)
+        values = run_turns(values, operands, results)
+        shares = _read(values, entries) / jnp.maximum(_read(values, divisors), 1e-307)
+        found = _read(values, totals)
         if counts is None:
             return (values, None), jnp.concatenate([shares, found])
         is_safe = (found > floors[:, None]).all(axis=0)
@@ -154,3 +159,23 @@ def _evaluate(
     sums = None if counts is None else jnp.zeros((len(entries), values.shape[1]))
     (values, sums), reported = lax.scan(run_block, (values, sums), (blocks, counts))
     return values, reported, None if sums is None else sums.sum(axis=1)
+
+
+def _run_turns(values: Array, operands: Array, results: Array) -> Array:
+    def at(array: Array, place: Array) -> Array:
+        return lax.dynamic_slice_in_dim(array, place.astype(np.uint32), 1)
+
+    @jax.jit  # apart from the writing, which XLA would otherwise do on a copy of all the values
+    def gates(values: Array, nodes: Array) -> Array:
+        a, c, b, d = (at(values, n[0]) for n in nodes) if nodes.size == 4 else _read(values, nodes)
+        return a * b + c * d
+
+    def run_turn(turn: Array, values: Array) -> Array:
+        found = gates(values, at(operands, turn)[0])
+        return lax.dynamic_update_slice_in_dim(values, found, at(results, turn)[0], 0)
+
+    return lax.fori_loop(0, len(results), run_turn, values)
+
+
+def _read(values: Array, slots: Array) -> Array:
+    return values.at[slots].get(mode="promise_in_bounds")

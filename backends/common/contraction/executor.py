@@ -30,8 +30,8 @@ _BUILDING_STEP, _BUILDING_PRODUCT = 30_000, 10
 
 _FORESIGHT = 6  # calls expected to follow, for each one that came after the first
 # Measured on a fit: the plan does a row's work five times as fast as a lone query's, and the jitted
-# circuit saves half of that time on two cores.
-_PATIENCE_WITH_TABLES = 10
+# circuit saves most of that time.
+_PATIENCE_WITH_TABLES = 6
 _MOST_PRODUCTS = 4e7  # in a plan that is made into a circuit
 _BYTES_PER_PRODUCT = 100  # while it is, if nothing folds
 _MANY_REPEATS = 64  # that an order is searched for, once a plan is in steady use
