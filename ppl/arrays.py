@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
+import math
 
 # A NumPy or JAX array, and the module (`numpy` or `jax.numpy`) that works on it.
 Array: TypeAlias = Any
@@ -87,6 +88,12 @@ def stack_last(entries: Sequence[Array]) -> Array:
 def entries_at(values: Array, shape: tuple[int, ...], chosen: Array) -> Array:
     """Some of the flat entries of values that broadcast to a shape. One number, or None, stays."""
     return xp.broadcast_to(values, shape).reshape(-1)[chosen] if np.ndim(values) else values
+
+
+def aligned(shape: tuple[int, ...]) -> Array:
+    """Room for floats that starts a line of the cache, so that JAX can read it without a copy."""
+    room = np.empty(math.prod(shape) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: len(room) - 8].reshape(shape)
 
 
 def row_codes(columns: Iterable[Array], size: int) -> Array:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
-from ppl.arrays import Array, Namespace, xp
+from ppl.arrays import Array, Namespace, aligned, xp
 from ppl.distributions.randomness import Random
 from ppl.errors import TooLarge
 from ppl.ir.parts import Floats
@@ -38,7 +38,7 @@ _FLOOR, LEAST_TOTAL, _INVISIBLE = 1e-290, 1e-100, 1e-180
 # A step scales what it takes in, not what it gives, so the next need not wait for a division.
 # What is carried is larger by this much, and so loses no more range than if its total were 1.
 _HEADROOM = 1 / LEAST_TOTAL
-TOTAL = "total"
+TOTAL, _FIRST = "total", "first"  # the second is whether a row starts a sequence, or only pads
 _MAX_STATES = 2**26
 _MOST_UNROLLED = 32  # terms of a sum that are written out, since XLA does not vectorise its own
 # Entries past which XLA's separate operations are faster than one function: with its own sums, and
@@ -151,7 +151,7 @@ class ForwardBackwardKernel(ExactKernel):
         if self._is_log:
             later, total = self._normalised(xp, later)
             return {"belief": later}, {EVIDENCE: total, self._kept: belief["belief"]}
-        share = xp.where(terms[STEP] <= 0, 1.0, 1 / _total(xp, belief["belief"]))
+        share = xp.where(terms[_FIRST], 1.0, 1 / _total(xp, belief["belief"]))
         kept = (later if self._is_direct else belief["belief"]) * share
         results = {EVIDENCE: _total(xp, later) * share, self._kept: kept}
         return {"belief": later * (share * _HEADROOM)}, results
@@ -212,7 +212,7 @@ class ForwardBackwardKernel(ExactKernel):
 
     def _entering(self, xp: Namespace, belief: Arrays, terms: Arrays) -> Array:
         """At the start no factor reads a lag, and one of them gives each static variable."""
-        return xp.where(terms[STEP] <= 0, self._at_start, belief["belief"])
+        return xp.where(terms[_FIRST], self._at_start, belief["belief"])
 
     @property
     def _at_start(self) -> Floats:
@@ -339,17 +339,17 @@ class ForwardBackward(ExactFilter):
         return tuple(sorted(found, key=self._number.__getitem__))
 
     def terms(self, values: StepValues) -> Arrays:
-        terms = {STEP: values.arrays[STEP], OFFSET: self.offset(values, self._plain)}
+        terms = {_FIRST: values.arrays[STEP] <= 0, OFFSET: self.offset(values, self._plain)}
         for at, (scope, logs, mask) in enumerate(self._factors(values)):
             sizes = [self._sizes[name] for name in scope]
             logs = xp.broadcast_to(logs, (*sizes, np.shape(logs)[-1])).reshape(math.prod(sizes), -1)
             if self.mode == "scaled":
                 top = np.zeros(1) if mask is not None else np.maximum(logs.max(axis=0), -1e308)
                 terms[OFFSET] = terms[OFFSET] + top
-                logs = np.exp(logs := logs - top, out=logs)
+                logs = np.exp(logs := np.subtract(logs, top, out=aligned(logs.shape)), out=logs)
             terms[f"factor {at}"] = logs
             if mask is not None:  # in one shape for all chunks, so that one program serves them
-                terms[f"on {at}"] = np.broadcast_to(mask, terms[STEP].shape)
+                terms[f"on {at}"] = np.broadcast_to(mask, terms[_FIRST].shape)
         return terms
 
     def joint(self, scope: Names, results: Arrays) -> Floats:

@@ -30,10 +30,10 @@ SEED = "\0seed"
 EVIDENCE = "\0evidence"  # the log density of a row's cells given those before
 
 _CHUNK_ENTRIES = 2**19  # of the arrays for the turns that are done at once, to stay in the cache
-_LANE_ENTRIES = 2**11  # in one turn, past which more lanes are no faster
+_LANE_ENTRIES = 2**12  # in one turn, past which more lanes are no faster
 _WORTH_COMPILING = 8000  # turns on NumPy, which take about as long as importing JAX and compiling
 _ENTRIES_IN_A_TURN = 4000  # that cost NumPy as much as a turn's calls do
-_FEWEST_TURNS = 64
+_FEWEST_TURNS, _MOST_TURNS = 64, 2**15  # in a chunk
 _CACHE_LINE = 8  # numbers
 FEW_LANES = 16  # past which XLA gives sums to a library, which cannot be fused
 
@@ -251,6 +251,7 @@ class Lanes:
     def chunks(self, is_padded: bool, at_once: bool = False) -> Iterator[Chunk]:
         """If `is_padded`, they all have one of a few lengths, so that little is compiled."""
         most = power_of_two_below(_CHUNK_ENTRIES // (self._entries * self.count))
+        most = min(most, _MOST_TURNS)
         most = self.turns if at_once else most
         if is_padded and self.turns < most:
             most = min(most, power_of_two_above(max(self.turns, _FEWEST_TURNS)))

@@ -47,6 +47,8 @@ class Support(NamedTuple):
 
     def is_pole(self, x: Array) -> Array:
         """Where the density is infinite. That is known untraced if no x is at an end."""
+        if self.low is None and self.high is None:
+            return np.False_
         low, high = self.ends
         return xp.where(x == low, self.low_power, xp.where(x == high, self.high_power, 0.0)) < 0
 

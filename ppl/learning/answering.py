@@ -96,7 +96,8 @@ class RowJob(ABC):
     ) -> Iterator[tuple[Batch | None, Rows, tuple[Floats, Flags]]]:
         if self.model.sequence:
             for batch, table in source.results(self.is_whole, self.width + 1):
-                rows = Rows({}, batch.size, np.arange(batch.size) + batch.rows_before + 1)
+                first = batch.rows_before + 1
+                rows = Rows({}, batch.size, np.arange(first, first + batch.size))
                 yield batch, rows, (table[: self.width], np.all(table[self.width :], axis=0))
         elif self.is_whole:
             for batch, rows in source.whole_chunks(self.model, self.ignoring):

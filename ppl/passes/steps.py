@@ -20,6 +20,7 @@ from ppl.passes.binding import is_filled, parameters_read
 from ppl.passes.groups import group_cells
 
 T = TypeVar("T")
+_ENDLESS = MAX_STEPS**2
 
 
 class Rule(NamedTuple):
@@ -27,10 +28,11 @@ class Rule(NamedTuple):
 
     part: Distribution
     since: int = 0
-    until: int = MAX_STEPS**2
+    until: int = _ENDLESS
 
     def applies(self, step: Array) -> Array:
-        return (step >= self.since) & (step < self.until)
+        has_begun = step >= self.since
+        return has_begun if self.until == _ENDLESS else has_begun & (step < self.until)
 
 
 def rules_of(model: ModelIR, name: str) -> list[Rule]:
