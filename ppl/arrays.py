@@ -4,12 +4,12 @@ Each call goes to NumPy unless an argument is a JAX array. So while a log densit
 whatever depends on the data alone is worked out once, and never enters the compiled program.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
-import math
 
 # A NumPy or JAX array, and the module (`numpy` or `jax.numpy`) that works on it.
 Array: TypeAlias = Any

@@ -26,7 +26,7 @@ from ..common.contraction.plan import ROW, AxisLayout, Plan, Planner, Step, layo
 from ..common.contraction.row_sums import draw_hidden
 from ..common.marginals.conditional import ConditionalMarginal
 from .filters import AFTER, BEFORE, OFFSET, ExactFilter, ExactKernel, Mixture
-from .scanning import EVIDENCE, FEW_LANES
+from .scanning import EVIDENCE, FEW_LANES, select
 
 Mode = Literal["scaled", "logs", "best"]
 Scope = tuple[int, ...]
@@ -41,6 +41,7 @@ _HEADROOM = 1 / LEAST_TOTAL
 TOTAL, _FIRST = "total", "first"  # the second is whether a row starts a sequence, or only pads
 _MAX_STATES = 2**26
 _MOST_UNROLLED = 32  # terms of a sum that are written out, since XLA does not vectorise its own
+_MOST_REDONE = 4  # terms of a sum that are quicker to add again than to store
 # Entries past which XLA's separate operations are faster than one function: with its own sums, and
 # with sums that are written out.
 _FUSIBLE_ENTRIES, _FUSIBLE_IF_UNROLLED = 600, 10_000
@@ -63,10 +64,13 @@ class _Products:
     """Sums of products with lanes last, in the forms that XLA runs fastest.
 
     `fixed` has, for some leaves, the table that all lanes share and the lanes in which it applies.
+    `is_reread` says that several results of the turn come from the plan's one output.
     """
 
-    def __init__(self, xp: Namespace, fixed: Mapping[int | None, tuple[Array, Array]]) -> None:
-        self.xp, self._fixed = xp, fixed
+    def __init__(
+        self, xp: Namespace, fixed: Mapping[int | None, tuple[Array, Array]], is_reread: bool
+    ) -> None:
+        self.xp, self._fixed, self._is_reread = xp, fixed, is_reread
 
     def contract(self, step: Step, small: Array | None, large: Array) -> Array:
         spec, xp = step.spec, self.xp
@@ -86,7 +90,8 @@ class _Products:
         else:
             return _products(first, second)
         both = (own.reshape(-1, len(is_on)) for own in xp.broadcast_arrays(found, rest))
-        return xp.where(is_on, *both)
+        is_stored = self._is_reread and spec.summed > _MOST_REDONE
+        return xp.where(is_on, *both) if is_stored else select(xp, is_on, *both)
 
 
 def _products(one: Array, other: Array) -> Array:
@@ -171,7 +176,7 @@ class ForwardBackwardKernel(ExactKernel):
         carried, outputs = {"message": earlier}, len(self.shape.outputs)
         for at, chances in enumerate(joint * unit for joint in joints[:outputs]):
             is_lost = not self._is_log and chances < _INVISIBLE
-            results[f"joint {at}"] = xp.where(is_lost, 0.0, chances)
+            results[f"joint {at}"] = select(xp, is_lost, 0.0, chances)
         for at, joint in enumerate(joints[outputs:]):
             carried[f"count {at}"] = message[f"count {at}"] + joint * (terms[f"on {at}"] * unit)
         return carried, results
@@ -230,11 +235,13 @@ class ForwardBackwardKernel(ExactKernel):
             if at < shape.fixed:
                 is_on = terms[f"on {at}"]
                 fixed[len(leaves)] = table, is_on
-                table = xp.where(is_on, table, self._one)
+                table = select(xp, is_on, table, self._one)
             leaves.append(table)
         is_forward = plan is self._forward
         logs = LogAlgebra(np.inf, self._maximised if is_forward else (), xp)
-        held = plan.run(logs if self._is_log else _Products(xp, fixed), leaves.__getitem__)
+        held = plan.run(
+            logs if self._is_log else _Products(xp, fixed, is_forward), leaves.__getitem__
+        )
         wanted = [shape.after] if is_forward else [shape.before, *shape.outputs, *shape.scopes]
         return [
             _layout(plan.scopes[cast(int, at)], scope, plan.sizes).arrange(held[cast(int, at)])

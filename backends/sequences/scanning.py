@@ -186,6 +186,13 @@ def repeat(xp: Namespace, count: int, work: Callable[[Any, Any], Any], state: An
     return state
 
 
+def select(xp: Namespace, mask: Array, chosen: Array, other: Array) -> Array:
+    """`where` for floats, worked out by whatever reads it. A fused loop stores JAX's `where`."""
+    if xp is np:
+        return np.where(mask, chosen, other)
+    return import_module("jax.lax").select(*xp.broadcast_arrays(mask, chosen, other))
+
+
 def random_in(xp: Namespace, terms: Arrays) -> Random:
     """The random numbers of one turn."""
     seed = terms[SEED][:, 0]

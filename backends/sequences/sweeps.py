@@ -73,6 +73,10 @@ class Sweep:
         self._recursion = simulation_of(self.graph, self.graph.computed)
         is_apart = not (self._recursion.before or self.kernel.is_random or method.before)
         self.lanes = lanes = lanes_for(bound, self.kernel.width, len(self._picks), is_apart)
+        self._is_repeated = purpose == "counts"  # by each step of EM, on the same cells
+        self._taken: dict[tuple[int, int], Arrays] = (
+            bound.layouts.get((self.graph.layout, lanes), dict) if self._is_repeated else {}
+        )
         self._is_random = self.kernel.is_random or purpose == "draws"
         self._compiled = self.kernel.compiles_for(
             lanes.turns, lanes.width, options, self._is_random
@@ -199,7 +203,10 @@ class Sweep:
     def _advance(
         self, chunk: Chunk, lags: Arrays, belief: Arrays
     ) -> tuple[tuple[Arrays, Arrays], Pass]:
-        cells = self.lanes.take(self._columns, chunk, self._picks if self._draws.values else None)
+        if (cells := self._taken.get(key := (chunk.number, chunk.turns))) is None:
+            picks = self._picks if self._draws.values else None
+            cells = self.lanes.take(self._columns, chunk, picks)
+            self._taken |= {key: cells} if self._is_repeated else {}
         lags, computed = self._recursion.over(
             lags, cells, chunk.turns, self._draws.values, self._recursion_compiled
         )

@@ -251,3 +251,13 @@ def test_a_query_with_data_keeps_the_uncertainty_of_a_table():
     # Beta(3, 2) for x after x, and Beta(2, 2) for x after y.
     assert float(found) == approx(3 * 4 / (5 * 6) + 2 / 5 * 1 / 2, abs=0.02)
     assert found.reliable
+
+
+def test_many_rows_end_the_climb_sooner_and_next_to_the_same_top(monkeypatch):
+    overlapping = HMM.replace("normal(4, 2)", "normal(1.2, 1)")
+    frame, model = draw(overlapping, 40, 50, ["y"]), ppl.parse(OPEN_HMM)
+    patient = model.fit(frame, restarts=1).fit_report.objective
+    monkeypatch.setattr("ppl.learning.sequence_em._MANY_ROWS", len(frame))
+    brief = model.fit(frame, restarts=1).fit_report.objective
+    assert len(brief) < len(patient)
+    assert brief[-1] == approx(patient[-1], abs=0.05)  # a standard error in one number costs 0.5
