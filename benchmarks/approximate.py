@@ -162,7 +162,10 @@ class Outcome(NamedTuple):
 def outcome_of(case: Case, backend: str, memory: str) -> Outcome | None:
     options = {"backend": backend, "max_memory": memory}
     try:
-        case.timed(time_limit=0.01, **options)
+        try:
+            case.timed(time_limit=0.01, **options)
+        except ppl.TooLarge:  # as when that was too short to compile
+            case.timed(time_limit=5 * SECONDS, **options)
         result, seconds = case.timed(time_limit=SECONDS, **options)
     except (ppl.TooLarge, ppl.InferenceError):
         return None

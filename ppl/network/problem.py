@@ -136,11 +136,14 @@ def _split_findings(
     model: ModelIR, findings: Iterable[Finding]
 ) -> tuple[list[Evidence], tuple[Finding, ...]]:
     """The evidence from findings on a single variable, and the other findings."""
-    plain: dict[Finding, Evidence] = model.derived("plain evidence", dict)
+    # By text, whose hash is kept, unlike a claim's.
+    plain: dict[str, tuple[Finding, Evidence]] = model.derived("plain evidence", dict)
     evidence, compound = [], []
     for finding in findings:
-        if (known := plain.get(finding) or _plain_evidence(model, finding, plain)) is not None:
-            evidence.append(known)
+        if (known := plain.get(finding.text)) and known[0] == finding:
+            evidence.append(known[1])
+        elif (own := _plain_evidence(model, finding, plain)) is not None:
+            evidence.append(own)
         else:
             compound.append(finding)
     return evidence, tuple(compound)
@@ -155,7 +158,7 @@ def _evidence(variable: int, values: Floats, text: str) -> Evidence:
 
 
 def _plain_evidence(
-    model: ModelIR, finding: Finding, known: dict[Finding, Evidence]
+    model: ModelIR, finding: Finding, known: dict[str, tuple[Finding, Evidence]]
 ) -> Evidence | None:
     claim, text = finding
     if isinstance(claim, Likelihood):
@@ -167,7 +170,7 @@ def _plain_evidence(
     weights[[variable.positions[level] for level in claim.levels]] = 1
     evidence = _evidence(model.position[claim.variable], weights, text)
     if len(known) < 100_000 and len(weights) < 1000:
-        known[finding] = evidence
+        known[text] = finding, evidence
     return evidence
 
 

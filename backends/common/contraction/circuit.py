@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # In the units of a plan's work.
 _NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
-_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 15_000, 100, 1.2, 0.15
+_JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 45_000, 100, 1.2, 0.15
 _COMPILING, _IMPORTING_JAX = 6e7, 3e8
 _BLOCK = 8192  # gates, whose operands then stay in the cache
 
@@ -78,7 +78,7 @@ class CircuitExecutor:
         self._numpy_work = _NUMPY_LAYER * layers + _NUMPY_GATE * gates
         self._jitted_work = _JITTED_CALL + _JITTED_LAYER * layers + _JITTED_GATE * gates
         self.cost = Cost(min(dense_work, self._numpy_work), 40.0 * gates)
-        self._blank, self._floors = np.ones(circuit.inputs), circuit.floors.tolist()
+        self._floors = circuit.floors.tolist()
         self._layered: LayeredCircuit | None = None
         self._jitted: dict[bool, JittedCircuit] = {}  # by whether it is for many rows
         self._forgone = rows_done * max(self._row_saving, 0)  # what compiling would have saved
@@ -112,7 +112,7 @@ class CircuitExecutor:
             run = self._layered = self._layered or LayeredCircuit(self.circuit)
         else:
             return None
-        inputs, log_scale = self._inputs(given, self._blank.copy())
+        inputs, log_scale = self._inputs(given, np.zeros(self.circuit.inputs))
         joints, array = run(inputs)
         if not all(map(gt, totals := array.tolist(), self._floors)):  # quicker than NumPy on so few
             return None
@@ -144,14 +144,16 @@ class CircuitExecutor:
         return np.concatenate(tables), log_scale
 
     def _inputs(self, given: Inputs, inputs: Array) -> tuple[Array, float]:
+        """`inputs` starts as ones for rows, and as zeros for one query."""
         spans, log_scale = self.circuit.spans, self.circuit.log_scale + given.log_scale
-        for variable, level in given.levels.items():
-            start, end = spans[variable]
-            if given.rows:
+        if given.rows:
+            for variable, level in given.levels.items():
+                start, end = spans[variable]
                 inputs[start:end] = np.arange(end - start)[:, None] == level
-            else:
-                inputs[start:end] = 0
-                inputs[start + level] = 1
+        else:
+            inputs[[spans[variable][0] + level for variable, level in given.levels.items()]] = 1
+            for variable in spans.keys() - given.levels.keys():
+                inputs[slice(*spans[variable])] = 1
         for variable, many in given.weights.items():
             for weights in many:
                 if weights.dtype != bool and (top := weights.max()) > 0:

@@ -63,7 +63,8 @@ LEARNED_FAMILIES = ("logistic", "perceptron", "tree", "network", "linear", "pois
 RowBody = Body | list[float]
 # Sums this near 1 are left as written, so that a printed model reloads to the same floats.
 _ROUNDING = 1e-13
-_MAY_UNDERFLOW = re.compile(r"[eE]-0*(?:[3-9][0-9]{2}|[0-9]{4})|0{20}")
+# Numbers that may underflow. A pattern that starts with a fixed character is found much faster.
+_TINY_EXPONENT, _MANY_ZEROS = re.compile(r"-(?<=[eE]-)0*(?:[3-9][0-9]{2}|[0-9]{4})"), "0" * 20
 
 
 def row_body(reader: Reader, child: Variable, node: Node) -> RowBody:
@@ -455,7 +456,7 @@ def as_vector(numbers: Sequence[float]) -> Categorical:
 
 def _plain_numbers(child: Variable, text: str) -> list[float] | None:
     """The quick way through most rows. None leaves a row, and any fault in it, to the long way."""
-    if _MAY_UNDERFLOW.search(text):
+    if _MANY_ZEROS in text or _TINY_EXPONENT.search(text):
         return None
     cells = text.split(",")
     if ":" not in text:
