@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import gt
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,9 @@ _NUMPY_LAYER, _NUMPY_GATE = 700, 2.0
 _JITTED_CALL, _JITTED_LAYER, _JITTED_GATE, _JITTED_ROW_GATE = 45_000, 100, 1.2, 0.15
 _COMPILING, _IMPORTING_JAX = 6e7, 3e8
 _BLOCK = 8192  # gates, whose operands then stay in the cache
+_FEW_GATES = 2**13  # in a circuit whose calls to NumPy cost more than its arithmetic
+# All the nodes, those that are inputs, and the arguments of each block's calls.
+_Workspace: TypeAlias = tuple[Floats, Floats, list[tuple[Array, ...]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,43 +167,54 @@ class CircuitExecutor:
 
 
 class LayeredCircuit:
+    """A circuit on NumPy, a block of a layer at a time.
+
+    A small one holds complex nodes, which spares a call in each layer: a gate is the imaginary part
+    of (a + ci)(d + bi).
+    """
+
     def __init__(self, circuit: Circuit) -> None:
-        self.circuit = circuit
+        self.circuit, self._is_complex = circuit, circuit.layers[-1] <= _FEW_GATES
         self._blocks = [
-            (start, min(start + _BLOCK, end))
+            slice(start, min(start + _BLOCK, end))
             for first, end in pairwise(circuit.layers.tolist())
             for start in range(first, end, _BLOCK)
         ]
-        self._operands = [circuit.gates[:, start:end].ravel() for start, end in self._blocks]
-        self._idle: list[tuple[Floats, list[tuple[Array, ...]]]] = []  # one for each thread
+        gates = circuit.gates
+        self._reported = np.concatenate([circuit.entries, circuit.divisors, circuit.totals])
+        if self._is_complex:
+            gates = 2 * gates[[0, 1, 3, 2]].reshape(2, 2, -1).transpose(0, 2, 1) + 1
+            self._reported = 2 * self._reported + 1
+        self._operands = [gates[:, block].ravel() for block in self._blocks]
+        self._idle: list[_Workspace] = []  # one for each thread
 
     def __call__(self, inputs: Array) -> tuple[Floats, Floats]:
         """The normalised entries and the totals, for one row of inputs."""
-        circuit = self.circuit
         try:
-            values, program = self._idle.pop()
+            values, own, program = workspace = self._idle.pop()
         except IndexError:
-            values, program = self._workspace()
-        values[len(circuit.constants) :][: circuit.inputs] = inputs
-        take, multiply, add = values.take, np.multiply, np.add
-        for operands, gathered, left, right, first, second, result in program:
+            values, own, program = workspace = self._workspace()
+        own[:] = inputs
+        take, multiply, add, count = values.take, np.multiply, np.add, len(self.circuit.entries)
+        for operands, gathered, left, right, products, to_add in program:
             take(operands, None, gathered, "wrap")
-            multiply(left, right, left)
-            add(first, second, result)
-        entries = take(circuit.entries) / np.maximum(take(circuit.divisors), 1e-307)
-        totals = take(circuit.totals)
-        self._idle.append((values, program))
-        return entries, totals
+            multiply(left, right, products)
+            if to_add:
+                add(*to_add)
+        found = take(self._reported)
+        self._idle.append(workspace)
+        return found[:count] / np.maximum(found[count : 2 * count], 1e-307), found[2 * count :]
 
-    def _workspace(self) -> tuple[Floats, list[tuple[Array, ...]]]:
+    def _workspace(self) -> _Workspace:
         """The nodes, and every view that a run needs: making a view costs as much as using it."""
-        circuit = self.circuit
-        values = np.concatenate([circuit.constants, np.zeros(circuit.inputs + circuit.layers[-1])])
-        gates = values[len(circuit.constants) + circuit.inputs :]
-        scratch = np.zeros(4 * _BLOCK)
-        program = []
-        for (start, end), operands in zip(self._blocks, self._operands, strict=True):
-            n = end - start
-            views = scratch[: 4 * n], scratch[: 2 * n], scratch[2 * n : 4 * n]
-            program.append((operands, *views, scratch[:n], scratch[n : 2 * n], gates[start:end]))
-        return values, program
+        circuit, scratch, program = self.circuit, np.zeros(4 * _BLOCK), []
+        nodes = np.zeros(circuit.head + circuit.layers[-1], complex if self._is_complex else float)
+        head, gates = np.split(nodes, [circuit.head])
+        head = head.imag if self._is_complex else head
+        head[: len(circuit.constants)] = circuit.constants
+        for block, operands in zip(self._blocks, self._operands, strict=True):
+            gathered, results = scratch[: len(operands)], gates[block]
+            left, right = gathered.view(nodes.dtype).reshape(2, -1)
+            ending = (results, ()) if self._is_complex else (left, (*left.reshape(2, -1), results))
+            program.append((operands, gathered, left, right, *ending))
+        return nodes.view(float), head[len(circuit.constants) :], program

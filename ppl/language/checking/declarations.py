@@ -29,10 +29,9 @@ _SORTED = re.compile(rf"[^\S\n]*{SORTED_COMMENT}")
 
 def declare_variables(reader: Reader, statement: Declaration) -> None:
     per = ALL_ROWS if statement.is_param else statement.per and statement.per.text
-    kind = replace(
-        _type(reader, statement.type, statement.end), is_input=statement.is_input, per=per
-    )
-    kind = replace(kind, is_hidden=statement.is_hidden)
+    kind = _type(reader, statement.type, statement.end)
+    if statement.is_input or statement.is_hidden or per:  # most have none, and copying is slow
+        kind = replace(kind, is_input=statement.is_input, is_hidden=statement.is_hidden, per=per)
     kind = with_role(reader, statement, in_sequence(reader, statement, kind))
     if statement.is_param and not kind.levels:
         hint = "List them or give a range, as in param tau : 1..59. A real param needs no type."
