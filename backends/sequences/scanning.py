@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl.arrays import Array, Namespace, is_traced, power_of_two_above, power_of_two_below
 from ppl.distributions.randomness import KeyedRandom, Random
+from ppl.ir.model import Memo
 from ppl.ir.parts import Ints
 from ppl.ir.sequences import Sequences
 from ppl.limits import watched
@@ -231,6 +232,7 @@ class Lanes:
     def __init__(self, grid: Ints | None, turns: int, entries: int, copies: int) -> None:
         self.count, self.turns, self.copies = 1 if grid is None else grid.shape[1], turns, copies
         self._grid, self._entries = None if grid is None else grid.ravel(), max(entries, 1) * copies
+        self.taken = Memo(2)  # the cells of each chunk, for a pass that is run again and again
 
     @classmethod
     def side_by_side(cls, grid: Ints, entries: int, copies: int) -> "Lanes":

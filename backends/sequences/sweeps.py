@@ -73,10 +73,6 @@ class Sweep:
         self._recursion = simulation_of(self.graph, self.graph.computed)
         is_apart = not (self._recursion.before or self.kernel.is_random or method.before)
         self.lanes = lanes = lanes_for(bound, self.kernel.width, len(self._picks), is_apart)
-        self._is_repeated = purpose == "counts"  # by each step of EM, on the same cells
-        self._taken: dict[tuple[int, int], Arrays] = (
-            bound.layouts.get((self.graph.layout, lanes), dict) if self._is_repeated else {}
-        )
         self._is_random = self.kernel.is_random or purpose == "draws"
         self._compiled = self.kernel.compiles_for(
             lanes.turns, lanes.width, options, self._is_random
@@ -86,13 +82,21 @@ class Sweep:
         )
         keeps_beliefs = purpose in ("draws", "path") or self.graph.peek
         self._step = self.kernel.advance if keeps_beliefs else self.kernel.forward
-        self.chunks = list(lanes.chunks(self._compiled or self._recursion_compiled))
+        is_padded = self._compiled or self._recursion_compiled
+        self.chunks = list(lanes.chunks(is_padded))
+        room = min(_MOST_KEPT, options.max_memory // 4)
+        # Each step of EM takes the same cells. Every group may keep a copy of all of them.
+        size = sum(cells.nbytes for cells in self._columns.values()) * len(self.graph.groups)
+        is_kept = purpose == "counts" and size <= room
+        self._taken: dict[int, Arrays] | None = (
+            lanes.taken.get((self.graph.layout, is_padded), dict) if is_kept else None
+        )
         self.evidence = np.empty((len(self._picks), bound.rows.size))
         self.sizes = np.full(bound.rows.size * self.kernel.is_random, np.inf)  # of all particles
         self._starts, self._kept = list[tuple[Arrays, Arrays]](), dict[int, Pass]()
         self.message = Arrays()  # once `posteriors` has passed over all the rows
         self.last = resumed or (self._recursion.start(lanes.width), self.kernel.start(lanes.width))
-        self._forward(0 if purpose == "evidence" else min(_MOST_KEPT, options.max_memory // 4))
+        self._forward(0 if purpose == "evidence" else room)
 
     def passes(self, chosen: Flags | None = None, is_chained: bool = True) -> Iterator[Pass]:
         """The forward pass's chunks, last first, as far as the `chosen` rows need them."""
@@ -200,13 +204,17 @@ class Sweep:
             room -= sum(array.nbytes for array in done.terms.values())
             self._kept |= {chunk.number: done} if room > 0 else {}
 
+    def _cells_of(self, chunk: Chunk) -> Arrays:
+        taken = {} if self._taken is None else self._taken
+        if chunk.number not in taken:
+            picks = self._picks if self._draws.values else None
+            taken[chunk.number] = self.lanes.take(self._columns, chunk, picks)
+        return taken[chunk.number]
+
     def _advance(
         self, chunk: Chunk, lags: Arrays, belief: Arrays
     ) -> tuple[tuple[Arrays, Arrays], Pass]:
-        if (cells := self._taken.get(key := (chunk.number, chunk.turns))) is None:
-            picks = self._picks if self._draws.values else None
-            cells = self.lanes.take(self._columns, chunk, picks)
-            self._taken |= {key: cells} if self._is_repeated else {}
+        cells = self._cells_of(chunk)
         lags, computed = self._recursion.over(
             lags, cells, chunk.turns, self._draws.values, self._recursion_compiled
         )

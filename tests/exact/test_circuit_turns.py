@@ -1,13 +1,18 @@
 """A circuit in reused slots gives what it gives with a slot for every gate."""
 
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from ppl.backends.common.contraction import circuit_jax
 from ppl.backends.common.contraction.circuit_turns import turns_of
 
 import ppl
+from ppl.backends import Options, row_log_evidence
+from ppl.ir.rows import Rows
+from ppl.language import parse_model
 
 HEAD = 6
 
@@ -59,3 +64,25 @@ def test_both_loops_over_rows_agree_with_the_dense_plan(monkeypatch, is_in_place
     frame = frame.where(np.random.default_rng(0).random(frame.shape) < 0.3)
     expected = model.posteriors(frame, jit="never")
     np.testing.assert_allclose(model.posteriors(frame, jit="always"), expected, atol=1e-12)
+
+
+def test_a_call_holds_no_more_rows_than_fit_the_memory():
+    model = ppl.parse("""
+        var A : bool
+        var B : 1..1000
+        A ~ [0.25, 0.75]
+        B ~ uniform
+    """)
+    frame, options = pd.DataFrame({"A": [True, None]}), {"jit": "always", "max_memory": 2**21}
+    model.posteriors(frame, **options)
+    tracemalloc.start()
+    found = model.posteriors(frame, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(found.iloc[:, -1000:], 0.001)
+    assert peak < options["max_memory"]
+
+
+def test_a_circuit_with_nothing_to_report():
+    model = parse_model("var A : bool\nA ~ [0.3, 0.7]")
+    assert row_log_evidence(model, Rows({}, 3), Options(jit="always")).tolist() == [0, 0, 0]

@@ -64,6 +64,20 @@ def test_a_compile_that_never_ends_is_given_up(stall, backend):
         ppl.parse(LOOP).query("P(A | D = true)", backend=backend, jit="always", time_limit=LIMIT)
 
 
+def test_laying_out_a_circuit_is_given_up(clock, monkeypatch):
+    released = threading.Event()
+
+    def stuck(*_):
+        clock.tick = 1
+        released.wait(5)
+        raise TimeoutError
+
+    monkeypatch.setattr("ppl.backends.common.contraction.circuit_jax.turns_of", stuck)
+    with pytest.raises(ppl.TooLarge, match=LATE):
+        ppl.parse(LOOP).posteriors(gaps(), jit="always", time_limit=LIMIT)
+    released.set()
+
+
 def test_weighting_keeps_its_answer_if_its_check_is_given_up(stall):
     stall()
     rare = ppl.parse(LOOP.replace("0.8", "0.0008"))

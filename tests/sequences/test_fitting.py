@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from ppl.backends.sequences.scanning import Lanes
 from pytest import approx
 from scipy import optimize, stats
 
@@ -261,3 +262,13 @@ def test_many_rows_end_the_climb_sooner_and_next_to_the_same_top(monkeypatch):
     brief = model.fit(frame, restarts=1).fit_report.objective
     assert len(brief) < len(patient)
     assert brief[-1] == approx(patient[-1], abs=0.05)  # a standard error in one number costs 0.5
+
+
+def test_em_keeps_its_cells_only_if_they_fit_the_memory(monkeypatch):
+    frame, takes, take = draw(HMM, 200, 10, ["y"], gaps=0.1), [], Lanes.take
+    monkeypatch.setattr(Lanes, "take", lambda *given: takes.append(1) or take(*given))
+    kept = ppl.parse(OPEN_HMM).fit(frame, restarts=1).fit_report.objective
+    once = len(takes)
+    again = ppl.parse(OPEN_HMM).fit(frame, restarts=1, max_memory=2**16).fit_report.objective
+    assert again == approx(kept, abs=1e-8)
+    assert once < len(kept) <= len(takes) - once

@@ -9,7 +9,7 @@ from jax import lax
 
 from ppl.arrays import Array, power_of_two_below
 from ppl.ir.parts import Floats
-from ppl.limits import run_in_threads, usable_cores, watched
+from ppl.limits import run_in_threads, run_watched, usable_cores, watched
 
 from ..runtime import ON_ONE_CORE, WIDE_VECTORS, as_one_function, jax_settings, jitted, run_jax
 from .circuit import Circuit
@@ -68,9 +68,12 @@ class JittedCircuit:
 
     def __init__(self, circuit: Circuit, memory: int) -> None:
         self.circuit = circuit
-        self.lanes, turns, self._slots = _layout(circuit, memory)
+        self.lanes, turns, self._slots = run_watched("compiling", partial(_layout, circuit, memory))
         gates = turns.operands.size // 4
-        self.blocks = max(1, min(_GATES_PER_CALL // gates, _ROWS_PER_CALL) // self.lanes)
+        # The slots may take half of the memory, and a call's own rows are copied in and out.
+        row = 16 * (circuit.inputs + len(circuit.entries) + len(circuit.totals) + 1)
+        rows = min(_GATES_PER_CALL // gates, _ROWS_PER_CALL, memory // (2 * row * _threads()))
+        self.blocks = max(1, rows // self.lanes)
         with jax_settings():
             self._constants = jax.device_put(circuit.constants)
             self._arrays = jax.device_put((*turns, circuit.floors))
@@ -108,7 +111,7 @@ class JittedCircuit:
         def fill(start: int) -> Floats:
             weights = None if counts is None else blocks_of(counts[None], start)
             result, sums = self._run(blocks_of(inputs, start), constants, weights)
-            by_call = reported.reshape(len(reported), -1, self.blocks, self.lanes)
+            by_call = reported.reshape(len(reported), len(tasks), self.blocks, self.lanes)
             by_call[:, start // step] = result.transpose(1, 0, 2)
             return sums
 
