@@ -68,7 +68,7 @@ def peer_for(states: int, implementation: str = "scaling", **settings: object):
 
 def posteriors(_: list[str]) -> None:
     heading("States, over 200,000 steps", "ppl", "hmmlearn", "Ratio")
-    for states in (2, 8, 32):
+    for states in (2, 3, 8, 32):
         model, peer = ppl.parse(hidden_markov(states)), peer_for(states)
         frame = model.sample(1, steps=200_000, seed=0)[["y"]]
 
