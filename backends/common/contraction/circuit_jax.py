@@ -1,6 +1,7 @@
 """Running a circuit in one jitted loop. It is data there, so its size does not slow compiling."""
 
 from functools import cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,7 @@ _SUMS_HELD = 2**22  # entries of the calls' own sums, which are added in a fixed
 # enough for the compiler to vectorise. With few, which fill a line of the cache, it gathers many.
 _MANY_LANES, _FEW_LANES = 80, 8
 # On a CPU, sharing a turn between threads costs more than it saves; rows are shared instead.
-_OPTIONS = ON_ONE_CORE | WIDE_VECTORS
+_OPTIONS: dict[str, Any] = ON_ONE_CORE | WIDE_VECTORS
 
 
 def _threads() -> int:

@@ -5,23 +5,26 @@ quarter of the memory, and more of that stays in the cache.
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.ir.parts import Ints
 
 from .circuit import Circuit
 
+Slots: TypeAlias = NDArray[np.uint32]  # unsigned, so that the loop checks no sign
+
 
 class Turns(NamedTuple):
     """Nodes are given by their slots. Those before the gates keep their numbers."""
 
-    operands: Ints  # [turns, 4, width]
-    results: Ints  # the first slot that each turn writes
-    entries: Ints
-    divisors: Ints
-    totals: Ints
+    operands: Slots  # [turns, 4, width]
+    results: Slots  # the first slot that each turn writes
+    entries: Slots
+    divisors: Slots
+    totals: Slots
 
 
 def turns_of(circuit: Circuit, width: int) -> tuple[Turns, int]:
@@ -38,7 +41,7 @@ def turns_of(circuit: Circuit, width: int) -> tuple[Turns, int]:
     last[writers[kept]] = count + 1
     results = head + _slots(last[1:] - 1) * width
     slots = np.concatenate([np.arange(head), results[places // width] + places % width])
-    slots = slots.astype(np.uint32)  # so that the loop checks no sign
+    slots = slots.astype(np.uint32)
     operands = np.zeros((count, 4, width), np.uint32)
     operands[places // width, :, places % width] = slots[circuit.gates.T]
     turns = Turns(operands, results.astype(np.uint32), *(slots[nodes] for nodes in reported))
@@ -50,7 +53,7 @@ def _by_layer(circuit: Circuit, width: int) -> Ints:
     lengths = np.diff(circuit.layers)
     padded = -(-lengths // width) * width
     shifts = np.repeat(np.cumsum(padded) - padded - circuit.layers[:-1], lengths)
-    return np.arange(len(shifts)) + shifts
+    return np.asarray(np.arange(len(shifts)) + shifts)
 
 
 def _near_readers(circuit: Circuit, kept: Ints) -> Ints:
@@ -83,4 +86,4 @@ def _slots(last: Ints) -> Ints:
     firsts[events[takes + 1]] = events[takes] - count
     while not np.array_equal(earlier := firsts[firsts], firsts):
         firsts = earlier
-    return (np.cumsum(firsts == np.arange(count)) - 1)[firsts]
+    return np.asarray(np.cumsum(firsts == np.arange(count))[firsts] - 1)
