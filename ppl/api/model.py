@@ -20,7 +20,7 @@ from ppl.api.arguments import (
     whole_number,
     with_condition,
 )
-from ppl.api.context import load_checked, open_context, open_source, warn_about
+from ppl.api.context import load_checked, open_context, open_source, refuse_reading, warn_about
 from ppl.api.distributions import MarginalsResult
 from ppl.api.results import Result
 from ppl.backends import Fitted
@@ -284,7 +284,9 @@ class Model:
         ir, rows = self._ir, self._rows
         if ir.posterior is None:
             raise QueryError("The model holds no draws.", hint="Fit a model with params first.")
-        if data is not None:
+        if data is None:
+            refuse_reading(keywords)
+        else:
             with open_source(data, keywords) as (source, _):
                 require_fitted_rows(ir.posterior, rows := source.rows(ir))
         return data_tree(ir, member_draws(ir), Fitted(ir, rows))

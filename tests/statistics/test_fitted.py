@@ -201,6 +201,8 @@ def test_the_groups_for_arviz(fitted, folder):
     assert (tree.sample_stats["energy"] >= -tree.sample_stats["lp"] - 1e-9).all()
     loaded = ppl.load(folder / "m.fit")
     assert set(loaded.to_arviz().children) == {"posterior", "sample_stats"}
+    with pytest.raises(ppl.QueryError, match="no data to take the weights from"):
+        loaded.to_arviz(weights="n")
     assert loaded.to_arviz(ROWS).log_likelihood.equals(tree.log_likelihood)
 
 
