@@ -30,7 +30,7 @@ _SORTED = re.compile(rf"[^\S\n]*{SORTED_COMMENT}")
 def declare_variables(reader: Reader, statement: Declaration) -> None:
     per = ALL_ROWS if statement.is_param else statement.per and statement.per.text
     kind = _type(reader, statement.type, statement.end)
-    if statement.is_input or statement.is_hidden or per:  # most have none, and copying is slow
+    if statement.is_input or statement.is_hidden or per is not None:  # copying is slow
         kind = replace(kind, is_input=statement.is_input, is_hidden=statement.is_hidden, per=per)
     kind = with_role(reader, statement, in_sequence(reader, statement, kind))
     if statement.is_param and not kind.levels:
