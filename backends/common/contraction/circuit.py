@@ -115,7 +115,7 @@ class CircuitExecutor:
             run = self._layered = self._layered or LayeredCircuit(self.circuit)
         else:
             return None
-        inputs, log_scale = self._inputs(given, np.zeros(self.circuit.inputs))
+        inputs, log_scale = self._inputs(given)
         joints, array = run(inputs)
         if not all(map(gt, totals := array.tolist(), self._floors)):  # quicker than NumPy on so few
             return None
@@ -128,9 +128,7 @@ class CircuitExecutor:
         saving = given.rows * self._row_saving
         if not self._wants_jit(saving, True in self._jitted, options):
             return None
-        plain = all(each.dtype == bool for many in given.weights.values() for each in many)
-        blank = np.ones((self.circuit.inputs, given.rows), bool if plain else float)
-        inputs, log_scale = self._inputs(given, blank)
+        inputs, log_scale = self._inputs(given)
         constants, table_scale = self._constants(given)
         joints, totals = self._jitted_for(True, options).rows(inputs, constants, counts)
         safe = np.where(totals > self.circuit.floors[:, None], totals, np.nan)
@@ -146,14 +144,17 @@ class CircuitExecutor:
             log_scale += top * is_used
         return np.concatenate(tables), log_scale
 
-    def _inputs(self, given: Inputs, inputs: Array) -> tuple[Array, float]:
-        """`inputs` starts as ones for rows, and as zeros for one query."""
+    def _inputs(self, given: Inputs) -> tuple[Array, float]:
         spans, log_scale = self.circuit.spans, self.circuit.log_scale + given.log_scale
+        inputs: Array
         if given.rows:
+            plain = all(each.dtype == bool for many in given.weights.values() for each in many)
+            inputs = np.ones((self.circuit.inputs, given.rows), bool if plain else float)
             for variable, level in given.levels.items():
                 start, end = spans[variable]
                 inputs[start:end] = np.arange(end - start)[:, None] == level
         else:
+            inputs = np.zeros(self.circuit.inputs)
             inputs[[spans[variable][0] + level for variable, level in given.levels.items()]] = 1
             for variable in spans.keys() - given.levels.keys():
                 inputs[slice(*spans[variable])] = 1
